@@ -1,0 +1,99 @@
+//! Calls and replies.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use onc_rpc::auth::{AuthFlavor, AuthUnixParams};
+use onc_rpc::{AcceptedStatus, CallBody, MessageType, RejectedReply, ReplyBody, RpcMessage};
+
+use super::transport::{LAST_FRAGMENT, Transport};
+use super::xdr::Writer;
+use super::{Error, Program, Protocol, Result};
+
+const NULL: u32 = 0;
+
+/// Where a service listens, and how long connecting to it, and then each call, may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    pub timeout: Duration,
+}
+
+impl Endpoint {
+    pub fn connect(self) -> Result<Client> {
+        self.open(false)
+    }
+
+    /// Connects from a port below 1024, as the kernel's client does, if this process may have one.
+    pub fn connect_reserved(self) -> Result<Client> {
+        self.open(true)
+    }
+
+    fn open(self, reserved: bool) -> Result<Client> {
+        let transport = Transport::connect(self.address, self.protocol, reserved, self.timeout)?;
+        Ok(Client { transport, endpoint: self })
+    }
+
+    /// Calls the procedure that every program has and that does nothing. Returns the round-trip time.
+    pub fn ping(self, program: Program, version: u32) -> Result<Duration> {
+        let mut client = self.connect()?;
+        let start = Instant::now();
+        client.call(program, version, NULL, &Writer::default())?;
+        Ok(start.elapsed())
+    }
+}
+
+pub struct Client {
+    transport: Transport,
+    pub(super) endpoint: Endpoint,
+}
+
+impl Client {
+    pub fn has_reserved_port(&self) -> bool {
+        self.transport.has_reserved_port()
+    }
+
+    /// Returns the procedure's results, still in XDR.
+    pub(super) fn call(
+        &mut self,
+        program: Program,
+        version: u32,
+        procedure: u32,
+        arguments: &Writer,
+    ) -> Result<Vec<u8>> {
+        let credentials = if procedure == NULL { AuthFlavor::AuthNone(None) } else { own_credentials() };
+        let call =
+            CallBody::new(program.0, version, procedure, credentials, AuthFlavor::AuthNone(None), arguments.bytes());
+        let id = fastrand::u32(..);
+        let record = RpcMessage::new(id, MessageType::Call(call)).serialise()?;
+        results(id, &self.transport.exchange(&record, Instant::now() + self.endpoint.timeout)?)
+    }
+}
+
+fn own_credentials() -> AuthFlavor<&'static [u8]> {
+    let (user, group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    AuthFlavor::AuthUnix(AuthUnixParams::new(0, b"nfsprep".as_slice(), user, group, None))
+}
+
+pub(super) fn results(id: u32, reply: &[u8]) -> Result<Vec<u8>> {
+    // onc-rpc reads a message only as a single TCP fragment.
+    let record = [&(reply.len() as u32 | LAST_FRAGMENT).to_be_bytes(), reply].concat();
+    let message = RpcMessage::try_from(record.as_slice()).map_err(|error| match error {
+        onc_rpc::Error::IOError(..) => Error::bad_reply("it is cut short"),
+        error => Error::bad_reply(error),
+    })?;
+    match message.reply_body().filter(|_| message.xid() == id) {
+        None => Err(Error::bad_reply("it does not answer the call")),
+        Some(ReplyBody::Denied(RejectedReply::AuthError(_))) => Err(Error::Denied),
+        Some(ReplyBody::Denied(RejectedReply::RpcVersionMismatch { .. })) => Err(Error::NotServed),
+        Some(ReplyBody::Accepted(accepted)) => match accepted.status() {
+            AcceptedStatus::Success(results) => Ok(results.to_vec()),
+            AcceptedStatus::ProgramUnavailable
+            | AcceptedStatus::ProgramMismatch { .. }
+            | AcceptedStatus::ProcedureUnavailable => Err(Error::NotServed),
+            AcceptedStatus::GarbageArgs => Err(Error::bad_reply("the server could not decode the call")),
+            AcceptedStatus::SystemError => Err(Error::bad_reply("the server reports an error of its own")),
+        },
+    }
+}
