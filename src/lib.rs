@@ -1,3 +1,4 @@
 //! Gets a Linux node ready for NFS, verifies it, and can undo its work.
 
 pub mod adapters;
+pub mod doctor;

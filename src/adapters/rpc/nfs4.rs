@@ -8,7 +8,7 @@ const COMPOUND: u32 = 1;
 const MINOR_VERSION_MISMATCH: u32 = 10_021;
 const MAX_TAG: usize = 1024;
 
-const GETFH: u32 = 10;
+const GETATTR: u32 = 9;
 const LOOKUP: u32 = 15;
 const PUTROOTFH: u32 = 24;
 const EXCHANGE_ID: u32 = 42;
@@ -29,7 +29,8 @@ pub fn ping_minor_version(client: &mut Client, minor: u32) -> Result<()> {
 pub fn look_up(client: &mut Client, minor: u32, path: &str) -> Result<Access> {
     let mut walk = vec![operation(PUTROOTFH)];
     walk.extend(path.split('/').filter(|name| !matches!(*name, "" | ".")).map(|name| operation(LOOKUP).string(name)));
-    walk.push(operation(GETFH));
+    // Linux checks the caller's port against an export only when a file in it is used, so ask for the file's type.
+    walk.push(operation(GETATTR).words(&[1, 0b10]));
     let results = if minor == 0 { compound(client, minor, &walk) } else { in_session(client, minor, walk) };
     match results {
         Err(Error::Denied) => Ok(Access::Denied),

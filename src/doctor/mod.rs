@@ -1,0 +1,13 @@
+//! `nfsprep doctor`: why NFS does not work, and what to do about it.
+//!
+//! Facts are gathered first. The checks are tables of pure functions that judge them.
+
+mod checks;
+mod finding;
+mod remote;
+mod report;
+pub mod survey;
+
+pub use finding::Status;
+pub use remote::{examine_server, parse_export, parse_server};
+pub use report::Diagnosis;

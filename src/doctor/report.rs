@@ -1,0 +1,125 @@
+//! A diagnosis as text and as JSON. Both escape what a server or a process could have put into it.
+
+use std::fmt::Write;
+
+use anstyle::{AnsiColor, Style};
+use serde_json::{Value, json};
+
+use super::finding::{Finding, Status};
+use super::survey::Survey;
+
+pub struct Diagnosis {
+    /// The node or server that was examined.
+    pub subject: String,
+    pub(super) findings: Vec<Finding>,
+    pub(super) survey: Option<Survey>,
+}
+
+impl Diagnosis {
+    pub fn status(&self) -> Status {
+        self.findings.iter().map(|finding| finding.verdict.status).max().unwrap_or(Status::CouldNotTell)
+    }
+
+    pub fn exit_code(&self) -> u8 {
+        match self.status() {
+            Status::Ok | Status::Warning => 0,
+            Status::CouldNotTell => 1,
+            Status::Problem => 3,
+        }
+    }
+
+    /// Holds colour codes, for `anstream` to keep or strip.
+    pub fn text(&self) -> String {
+        let label_width = self.findings.iter().map(|finding| label(finding.verdict.status).0.len()).max().unwrap_or(0);
+        let id_width = self.findings.iter().map(|finding| finding.id.len()).max().unwrap_or(0);
+        let (indent, bold) = (" ".repeat(label_width + 4), Style::new().bold());
+        let mut lines = Vec::new();
+        for Finding { id, verdict } in &self.findings {
+            let (label, style) = label(verdict.status);
+            lines.push(format!("{style}{label:label_width$}{style:#}  {id:id_width$}  {}", escape(&verdict.summary)));
+            lines.extend(verdict.evidence.iter().map(|line| format!("{indent}{}", escape(line))));
+            lines.extend(verdict.cure.iter().map(|cure| format!("{indent}{bold}cure:{bold:#} {}", escape(cure))));
+        }
+        format!("{}\n\n{}: {}\n", lines.join("\n"), escape(&self.subject), self.tally())
+    }
+
+    fn tally(&self) -> String {
+        let count = |status| self.findings.iter().filter(|finding| finding.verdict.status == status).count();
+        let mut parts = vec![match count(Status::Problem) {
+            0 => "no problem found".to_owned(),
+            problems => counted(problems, "problem"),
+        }];
+        for (status, noun) in [(Status::CouldNotTell, "open question"), (Status::Warning, "warning")] {
+            parts.extend((count(status) > 0).then(|| counted(count(status), noun)));
+        }
+        parts.join(", ")
+    }
+
+    pub fn json(&self) -> String {
+        let report = json!({
+            "command": "doctor",
+            "subject": self.subject,
+            "status": self.status(),
+            "findings": self.findings,
+            "rpc": self.survey.as_ref().map(listings),
+        });
+        // JSON lets DEL, the C1 controls and the marks that reverse text stand as they are.
+        let mut ascii = String::new();
+        for unit in format!("{report:#}\n").encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte @ ..0x7f) => ascii.push(byte.into()),
+                _ => write!(ascii, "\\u{unit:04x}").expect("a String takes any write"),
+            }
+        }
+        ascii
+    }
+}
+
+fn listings(survey: &Survey) -> Value {
+    let registrations = survey.registrations.as_ref().ok().map(|entries| {
+        Value::from_iter(entries.iter().map(|entry| {
+            json!({
+                "program": entry.program,
+                "service": entry.program.name(),
+                "version": entry.version,
+                "protocol": entry.protocol,
+                "port": entry.port,
+            })
+        }))
+    });
+    let calls = survey.pings.iter().map(|ping| {
+        json!({
+            "service": ping.service.program.name(),
+            "version": ping.version(),
+            "protocol": ping.service.protocol,
+            "port": ping.service.port,
+            "outcome": ping.outcome.as_ref().map_or_else(|error| error.kind(), |_| "answered"),
+            "round_trip_ms": ping.outcome.as_ref().ok().map(|time| time.as_micros() as f64 / 1000.0),
+        })
+    });
+    json!({
+        "address": survey.target.address,
+        "registrations": registrations,
+        "calls": Value::from_iter(calls),
+        "nfs_versions": survey.nfs_versions(),
+        "exports": survey.exports.iter().flatten().next(),
+    })
+}
+
+fn label(status: Status) -> (&'static str, Style) {
+    match status {
+        Status::Ok => ("ok", AnsiColor::Green.on_default()),
+        Status::Warning => ("warning", AnsiColor::Yellow.on_default()),
+        Status::CouldNotTell => ("could-not-tell", AnsiColor::Magenta.on_default()),
+        Status::Problem => ("problem", AnsiColor::Red.on_default().bold()),
+    }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Leaves quotes and backslashes alone, so that a command in a cure can be pasted.
+fn escape(text: &str) -> String {
+    text.chars().map(|c| if matches!(c, ' '..='~') { c.to_string() } else { c.escape_debug().to_string() }).collect()
+}
