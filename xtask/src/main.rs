@@ -1,1 +1,60 @@
-fn main() {}
+//! `cargo xtask`: the demo, the tests and the release build.
+
+mod demo;
+mod suite;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xtask::lab::{Guest, Image};
+
+/// Builds and tests nfsprep. Installs what it needs, through sudo if you are not root.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Prepare a throwaway guest for an NFS server, and mount from it
+    Demo,
+    /// Run the lints, the unit tests and the core guest tests
+    Test {
+        /// Also run the slow guest tests
+        #[arg(long)]
+        all: bool,
+        /// Run only the guest tests whose names hold one of these, slow or not
+        filter: Vec<String>,
+    },
+    /// Run a script in a throwaway guest that has nfsprep
+    Guest {
+        image: Image,
+        /// Bash commands, such as 'nfsprep apply server; ss -lntu'
+        script: String,
+        /// Files to copy into /lab, where the script runs
+        files: Vec<PathBuf>,
+    },
+    /// Build guest images ahead of their first use
+    Images {
+        #[arg(required = true)]
+        images: Vec<Image>,
+    },
+}
+
+fn main() -> Result<ExitCode> {
+    match Task::parse() {
+        Task::Demo => demo::run()?,
+        Task::Test { all, filter } => suite::run(all, &filter)?,
+        Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),
+        Task::Images { images } => images.into_iter().try_for_each(|image| image.build().map(drop))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_in_guest(image: Image, script: &str, files: &[PathBuf]) -> Result<ExitCode> {
+    let guest = Guest::start(image);
+    for file in files {
+        let name = file.file_name().with_context(|| format!("{} is not a file", file.display()))?;
+        guest.put_file(file, &format!("/lab/{}", name.display()));
+    }
+    let status = guest.command(&format!("set +e; {script}")).status()?;
+    Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+}

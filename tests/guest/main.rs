@@ -1,0 +1,3 @@
+//! Tests that run nfsprep on a real kernel, in throwaway guests. `cargo xtask test` runs them; see `docs/testing.md`.
+
+mod lab;

@@ -1,0 +1,180 @@
+//! A running guest, as tests see it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use tempfile::NamedTempFile;
+
+use super::machine::{Machine, PARCEL_BYTES};
+use super::{Image, Outcome, binary, quote};
+use crate::command::Run;
+
+const SCRIPT_DEADLINE: Duration = Duration::from_secs(600);
+const WAIT_DEADLINE: Duration = Duration::from_secs(240);
+
+const SCRIPTS: [(&str, &str); 2] = [
+    ("shell-version", include_str!("../../guest/shell-version")),
+    ("nfs-round-trip", include_str!("../../guest/nfs-round-trip")),
+];
+
+/// A booted machine named `node1`, at 10.0.2.15 with no route out. Dropping it discards it.
+pub struct Guest {
+    image: Image,
+    machine: Machine,
+    parcel: Mutex<()>,
+}
+
+impl Guest {
+    /// A guest with this checkout's nfsprep at `/usr/local/bin/nfsprep`, and in the pods' image.
+    #[track_caller]
+    pub fn start(image: Image) -> Guest {
+        let binary = binary();
+        let guest = Guest::without_nfsprep(image);
+        guest.put_file(binary, "/usr/local/bin/nfsprep");
+        guest.sh("mkdir /lab/image; ln /usr/local/bin/nfsprep /lab/image/; sync").ok();
+        guest
+    }
+
+    #[track_caller]
+    pub fn without_nfsprep(image: Image) -> Guest {
+        let machine = must(image.build().and_then(|snapshot| Machine::restore(image.architecture(), &snapshot)));
+        let guest = Guest { image, machine, parcel: Mutex::default() };
+        let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64();
+        let scripts = SCRIPTS.map(|(name, text)| format!("printf %s {} >{name}", quote(text))).join("\n");
+        let names = SCRIPTS.map(|(name, _)| name).join(" ");
+        guest.sh(&format!("date -s @{now}; cd /usr/local/bin\n{scripts}\nchmod +x {names}")).ok();
+        guest
+    }
+
+    /// Goes back to the state of a new guest from `start`.
+    #[track_caller]
+    pub fn reset(&mut self) {
+        *self = Guest::start(self.image);
+    }
+
+    /// Runs `script` with bash and `set -e`, as root, in `/lab`. What it starts in the background must redirect its
+    /// output, or the script does not end.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.sh_within(SCRIPT_DEADLINE, script)
+    }
+
+    #[track_caller]
+    pub fn sh_within(&self, deadline: Duration, script: &str) -> Outcome {
+        let (outcome, ended) = must(self.try_sh(deadline, script));
+        assert!(ended, "no end after {deadline:?}\n{outcome}--- console\n{}", self.machine.console());
+        outcome
+    }
+
+    fn try_sh(&self, deadline: Duration, script: &str) -> Result<(Outcome, bool)> {
+        // The connection's master holds on to these, so pipes would stay open past the deadline.
+        let (stdout, stderr) = (NamedTempFile::new()?, NamedTempFile::new()?);
+        let mut ssh = self.command(script).stdout(stdout.reopen()?).stderr(stderr.reopen()?).spawn()?;
+        let started = Instant::now();
+        while ssh.try_wait()?.is_none() && started.elapsed() < deadline {
+            sleep(Duration::from_millis(10));
+        }
+        ssh.kill()?;
+        let code = ssh.wait()?.code();
+        let text = |file| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let (stdout, stderr) = (text(stdout)?, text(stderr)?);
+        Ok((Outcome { script: script.into(), code: code.unwrap_or(-1), stdout, stderr }, code.is_some()))
+    }
+
+    /// The `ssh` command that `sh` runs, for a caller that wants the streams.
+    pub fn command(&self, script: &str) -> Command {
+        let mut ssh = self.machine.ssh();
+        // The closing `exit` keeps bash from replacing itself, so a death by signal reads as 128 + the signal.
+        ssh.arg(format!("cd /lab; set -e; {script}\nexit"));
+        ssh
+    }
+
+    /// Runs nfsprep straight on the host. `arguments` are shell words.
+    #[track_caller]
+    pub fn nfsprep(&self, arguments: &str) -> Outcome {
+        self.sh(&format!("nfsprep {arguments}"))
+    }
+
+    /// Repeats `condition` until it succeeds.
+    #[track_caller]
+    pub fn wait_until(&self, condition: &str) -> Outcome {
+        let started = Instant::now();
+        loop {
+            let outcome = self.sh(condition);
+            if outcome.code == 0 {
+                return outcome;
+            }
+            assert!(started.elapsed() < WAIT_DEADLINE, "still false after {WAIT_DEADLINE:?}\n{outcome}");
+            // Each try takes CPU from what is awaited.
+            sleep((started.elapsed() / 5).clamp(Duration::from_millis(300), Duration::from_secs(2)));
+        }
+    }
+
+    /// Writes a file, and the folders above it. It is executable if it starts with `#!`.
+    #[track_caller]
+    pub fn put(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let contents = contents.as_ref();
+        self.deliver(contents, path, if contents.starts_with(b"#!") { "755" } else { "644" });
+    }
+
+    /// Copies a file of any size in, as an executable.
+    #[track_caller]
+    pub fn put_file(&self, source: impl AsRef<Path>, path: &str) {
+        let source = source.as_ref();
+        let file = File::open(source).unwrap_or_else(|error| panic!("opening {}: {error}", source.display()));
+        self.deliver(file, path, "755");
+    }
+
+    #[track_caller]
+    fn deliver(&self, mut contents: impl Read, path: &str, mode: &str) {
+        let _turn = self.parcel.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut parcel = must(File::options().write(true).open(self.machine.path("parcel")));
+        let bytes = must(io::copy(&mut contents, &mut parcel));
+        assert!(bytes <= PARCEL_BYTES, "{path} is larger than {PARCEL_BYTES} bytes");
+        // Direct reads pass by the guest's cache of the parcel before, and come in whole blocks.
+        let blocks = bytes.div_ceil(1 << 20);
+        let path = quote(path);
+        self.sh(&format!(
+            "dd if=/dev/vdb iflag=direct bs=1M count={blocks} of=/lab/.parcel status=none
+             truncate -s {bytes} /lab/.parcel; install -D -m {mode} /dev/null {path}; chmod {mode} /lab/.parcel
+             mv /lab/.parcel {path}"
+        ))
+        .ok();
+    }
+
+    /// Makes this machine's `127.0.0.1:port` the guest's `127.0.0.1:guest_port`, until the guest reboots.
+    #[track_caller]
+    pub fn tunnel_from_guest(&self, guest_port: u16, port: u16) {
+        let forward = format!("127.0.0.1:{guest_port}:127.0.0.1:{port}");
+        must(self.machine.ssh().args(["-O", "forward", "-R", &forward]).stdin(Stdio::null()).read());
+    }
+
+    /// Syncs the disk and boots again, up to the end of systemd's start-up. No unit is stopped on the way down.
+    #[track_caller]
+    pub fn reboot(&mut self) {
+        self.sh("sync -f /").ok();
+        self.power_cut();
+    }
+
+    /// Boots again without what the guest had not yet written to its disk.
+    #[track_caller]
+    pub fn power_cut(&mut self) {
+        must(self.machine.power_cycle());
+        // Start-up may end "degraded", which is for the test to judge.
+        self.wait_until("[[ $(systemctl is-system-running --wait) =~ running|degraded ]]");
+    }
+}
+
+#[track_caller]
+fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("the lab failed: {:#}", error.into()),
+    }
+}

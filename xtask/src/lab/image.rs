@@ -1,0 +1,96 @@
+//! What is on a guest's disk. Each stage is cached on its own, so a changed recipe rebuilds only what follows it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::machine::{self, Architecture};
+use crate::command::{Run, as_root};
+use crate::{cache, tools};
+
+/// Every image has systemd, the packages of `NODE`, a server's root in `/srv/server`, and apt's offline source `/srv/apt`.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Image {
+    /// Debian 12 with no NFS client.
+    Debian12,
+    /// Debian 12 with nfs-common and a running rpcbind.
+    Debian12Nfs,
+    /// Debian 13 with no NFS client. Its modules are compressed.
+    Debian13,
+    /// Debian 13 with nfs-common and a running rpcbind.
+    Debian13Nfs,
+    /// `Debian12Nfs` with nfs-ganesha (stopped), dnf, zypper, pacman and needrestart.
+    Debian12Extras,
+}
+
+/// containerd is installed and not started.
+const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptables netbase openssh-server sudo \
+    e2fsprogs python3 runc containerd busybox-static strace time hyperfine jq curl xz-utils zstd";
+const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
+const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
+    createrepo-c,needrestart";
+
+const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
+const LAYER: &str = include_str!("../../recipes/layer.sh");
+const DISK: &str = include_str!("../../recipes/disk.sh");
+
+impl Image {
+    /// Builds the image unless it is cached, and gives the folder of its booted snapshot.
+    pub fn build(self) -> Result<PathBuf> {
+        tools::debian(&["qemu-system-x86", "qemu-utils", "openssh-client"])?;
+        let name = format!("{self:?}").to_lowercase();
+        let roots = [self.root()?, server_root()?];
+        let disk = cache::entry(&format!("disk-{name}"), (DISK, &roots), |entry| {
+            Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(entry.join("key")).run()?;
+            recipe(DISK, entry)?.arg(entry).args(&roots).run()
+        })?;
+        machine::snapshot(&name, self.architecture(), &disk)
+    }
+
+    pub(super) fn architecture(self) -> Architecture {
+        Architecture::Amd64
+    }
+
+    fn root(self) -> Result<PathBuf> {
+        match self {
+            Image::Debian12 => layer(&bootstrap("bookworm minbase", NODE)?, KERNEL_AND_OFFER),
+            Image::Debian13 => layer(&bootstrap("trixie minbase", NODE)?, KERNEL_AND_OFFER),
+            Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
+            Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
+            Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
+        }
+    }
+}
+
+/// A tar of the root file system that stands in for an NFS server's image.
+pub fn server_root() -> Result<PathBuf> {
+    bootstrap("bookworm essential", "nfs-kernel-server netbase mount procps")
+}
+
+fn bootstrap(suite_and_variant: &str, packages: &str) -> Result<PathBuf> {
+    let entry = cache::entry("root", (BOOTSTRAP, suite_and_variant, packages), |entry| {
+        tools::refresh_apt();
+        let words = suite_and_variant.split(' ').chain(packages.split(' '));
+        recipe(BOOTSTRAP, entry)?.arg(entry.join("root.tar")).args(words).run()
+    })?;
+    Ok(entry.join("root.tar"))
+}
+
+fn layer(parent: &Path, steps: &str) -> Result<PathBuf> {
+    let entry = cache::entry("layer", (LAYER, parent, steps), |entry| {
+        recipe(LAYER, entry)?.arg(entry.join("root.tar")).arg(parent).args(steps.split(' ')).run()
+    })?;
+    Ok(entry.join("root.tar"))
+}
+
+/// Runs `script` as root. In namespaces of its own, no mount or daemon outlives it.
+fn recipe(script: &str, entry: &Path) -> Result<Command> {
+    tools::debian(&["mmdebstrap", "debian-archive-keyring", "e2fsprogs", "dpkg-dev", "cpio", "xz-utils", "kmod"])?;
+    let file = entry.join("recipe.sh");
+    fs::write(&file, script)?;
+    let mut command = as_root("build a guest's file system", "unshare");
+    command.args(["--mount-proc", "--pid", "--kill-child", "bash"]).arg(file);
+    Ok(command)
+}

@@ -1,0 +1,23 @@
+//! Throwaway QEMU guests: the only place where tests run nfsprep. `docs/testing.md` is the manual.
+//!
+//! This is a test harness, so whatever goes wrong in a guest is a panic that shows the evidence.
+
+mod binary;
+mod guest;
+mod image;
+mod machine;
+mod nfs;
+mod outcome;
+mod pod;
+
+pub use binary::{STATIC_RUSTFLAGS, binary, target_folder};
+pub use guest::Guest;
+pub use image::{Image, server_root};
+pub use nfs::NfsServer;
+pub use outcome::Outcome;
+pub use pod::{Pod, RunningPod};
+
+/// `text` as one word of a shell script.
+pub fn quote(text: &str) -> String {
+    shlex::try_quote(text).expect("a script holds no NUL").into_owned()
+}

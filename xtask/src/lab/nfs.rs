@@ -1,0 +1,76 @@
+//! An NFS server in a pod, and a client of it.
+
+use serde_json::json;
+
+use super::{Guest, Outcome, Pod, RunningPod, quote};
+
+/// Debian's kernel server in a privileged pod. It exports the guest's `/srv/share` as `/mnt/nfsshare`, and keeps its
+/// state in the guest's `/srv/state`.
+#[derive(Clone)]
+pub struct NfsServer<'a> {
+    pod: Pod<'a>,
+    exports: String,
+    daemons: String,
+}
+
+impl Guest {
+    pub fn nfs_server(&self) -> NfsServer<'_> {
+        let pod = self
+            .pod()
+            .image("/srv/server")
+            .volume("/srv/share", "/mnt/nfsshare")
+            .volume("/srv/state", "/var/lib/nfs")
+            .push("/mounts", json!({"destination": "/run", "type": "tmpfs", "source": "tmpfs"}));
+        NfsServer { pod, exports: NfsServer::EXPORTS.into(), daemons: NfsServer::V3.into() }
+    }
+
+    /// Mounts the server pod's export over NFSv3, writes under a lock, and finds the text in `/srv/share`.
+    #[track_caller]
+    pub fn nfs_round_trip(&self) -> Outcome {
+        self.sh("nfs-round-trip")
+    }
+}
+
+impl<'a> NfsServer<'a> {
+    pub const EXPORTS: &'static str =
+        "/mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)";
+    /// NFSv3 over TCP and UDP, with a short grace period.
+    pub const V3: &'static str = "rpcbind; exportfs -r; rpc.statd -p 32765 --no-notify
+        rpc.nfsd -u -N 4 -G 10 -L 10 2; rpc.mountd -N 4 -p 32767";
+    /// NFSv4 alone, with no rpcbind. Its clients mount `/`.
+    pub const V4_ONLY: &'static str =
+        "exportfs -r; rpc.nfsd -N 3 -V 4 -V 4.1 -V 4.2 -G 10 -L 10 2; rpc.mountd -N 2 -N 3";
+
+    /// The text of `/etc/exports`.
+    pub fn exports(mut self, exports: &str) -> Self {
+        self.exports = exports.into();
+        self
+    }
+
+    /// The script that starts the daemons once nfsd is mounted: `V3` unless changed. It ends at its first error.
+    pub fn daemons(mut self, script: &str) -> Self {
+        self.daemons = script.into();
+        self
+    }
+
+    /// Changes the container: its name, its volumes and so on.
+    pub fn pod(mut self, change: impl FnOnce(Pod<'a>) -> Pod<'a>) -> Self {
+        self.pod = change(self.pod);
+        self
+    }
+
+    /// Starts it, and waits until its daemons have started. After a `kill`, it can be started again.
+    #[track_caller]
+    pub fn start(&self) -> RunningPod<'a> {
+        let running = self.spawn();
+        running.wait_for("serving");
+        running
+    }
+
+    /// Starts it without waiting.
+    #[track_caller]
+    pub fn spawn(&self) -> RunningPod<'a> {
+        let pod = self.pod.clone().env("EXPORTS", &self.exports).env("DAEMONS", &self.daemons);
+        pod.spawn(&format!("sh -c {}", quote(include_str!("../../guest/nfs-server"))))
+    }
+}

@@ -1,0 +1,70 @@
+//! How a script ended, with assertions that show all of it when they fail.
+
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub script: String,
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert!(self.code == code, "expected exit {code}\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self) -> Self {
+        assert!(self.code != 0, "expected a failure\n{self}");
+        self
+    }
+
+    /// `text` is on stdout or stderr.
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.contains(text), "expected {text:?} in the output\n{self}");
+        self
+    }
+
+    /// `text` is on neither stdout nor stderr.
+    #[track_caller]
+    pub fn lacks(self, text: &str) -> Self {
+        assert!(!self.contains(text), "expected no {text:?} in the output\n{self}");
+        self
+    }
+
+    /// stdout is exactly `text`, apart from white space around it.
+    #[track_caller]
+    pub fn is(self, text: &str) -> Self {
+        assert!(self.stdout.trim() == text.trim(), "expected exactly {text:?} on stdout\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        match serde_json::from_str(&self.stdout) {
+            Ok(value) => value,
+            Err(error) => panic!("expected JSON on stdout: {error}\n{self}"),
+        }
+    }
+
+    pub fn contains(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Outcome { script, code, stdout, stderr } = self;
+        write!(out, "--- script\n{}\n--- exit {code}\n--- stdout\n{stdout}--- stderr\n{stderr}", script.trim())
+    }
+}
