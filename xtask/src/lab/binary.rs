@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
+use std::{fs, process};
 
 use anyhow::{Context, Result};
 
@@ -17,7 +18,12 @@ pub fn binary() -> &'static Path {
             .env("RUSTFLAGS", STATIC_RUSTFLAGS)
             .args(["build", "--profile", "lab", "--target", TARGET, "--features", "crash-points"])
             .run()?;
-        Ok(target_folder()?.join(TARGET).join("lab/nfsprep"))
+        // A copy, since a build with other features replaces Cargo's file.
+        let built = target_folder()?.join(TARGET).join("lab/nfsprep");
+        let (copy, kept) = (built.with_extension(process::id().to_string()), built.with_extension("guests"));
+        fs::copy(&built, &copy)?;
+        fs::rename(copy, &kept)?;
+        Ok(kept)
     });
     BUILT.as_ref().unwrap_or_else(|error| panic!("building nfsprep for the guests: {error:#}"))
 }

@@ -34,6 +34,7 @@ impl Guest {
     /// A guest with this checkout's nfsprep at `/usr/local/bin/nfsprep`, and in the pods' image.
     #[track_caller]
     pub fn start(image: Image) -> Guest {
+        assert!(image != Image::Arm64, "the tests' nfsprep is built for x86_64: use `Guest::without_nfsprep`");
         let binary = binary();
         let guest = Guest::without_nfsprep(image);
         guest.put_file(binary, "/usr/local/bin/nfsprep");
@@ -48,7 +49,7 @@ impl Guest {
         let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64();
         let scripts = SCRIPTS.map(|(name, text)| format!("printf %s {} >{name}", quote(text))).join("\n");
         let names = SCRIPTS.map(|(name, _)| name).join(" ");
-        guest.sh(&format!("date -s @{now}; cd /usr/local/bin\n{scripts}\nchmod +x {names}")).ok();
+        guest.sh(&format!("date -s @{now}; mkdir -p /usr/local/bin; cd $_\n{scripts}\nchmod +x {names}")).ok();
         guest
     }
 

@@ -10,7 +10,7 @@ use super::machine::{self, Architecture};
 use crate::command::{Run, as_root};
 use crate::{cache, tools};
 
-/// Every image has systemd, the packages of `NODE`, a server's root in `/srv/server`, and apt's offline source `/srv/apt`.
+/// Every x86_64 image has systemd, the packages of `NODE`, a server's root in `/srv/server`, and apt's offline source `/srv/apt`.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Image {
     /// Debian 12 with no NFS client.
@@ -23,6 +23,8 @@ pub enum Image {
     Debian13Nfs,
     /// `Debian12Nfs` with nfs-ganesha (stopped), dnf, zypper, pacman and needrestart.
     Debian12Extras,
+    /// A bare Debian 12 with systemd and a running rpcbind, on a Raspberry Pi 4's processor. It has no apt and no pods.
+    Arm64,
 }
 
 /// containerd is installed and not started.
@@ -34,14 +36,18 @@ const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-pack
 
 const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
 const LAYER: &str = include_str!("../../recipes/layer.sh");
+const ARM64: &str = include_str!("../../recipes/arm64.sh");
 const DISK: &str = include_str!("../../recipes/disk.sh");
 
 impl Image {
     /// Builds the image unless it is cached, and gives the folder of its booted snapshot.
     pub fn build(self) -> Result<PathBuf> {
-        tools::debian(&["qemu-system-x86", "qemu-utils", "openssh-client"])?;
+        let (emulator, roots) = match self.architecture() {
+            Architecture::Amd64 => ("qemu-system-x86", vec![self.root()?, server_root()?]),
+            Architecture::Arm64 => ("qemu-system-arm", vec![self.root()?]),
+        };
+        tools::debian(&[emulator, "qemu-utils", "openssh-client"])?;
         let name = format!("{self:?}").to_lowercase();
-        let roots = [self.root()?, server_root()?];
         let disk = cache::entry(&format!("disk-{name}"), (DISK, &roots), |entry| {
             Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(entry.join("key")).run()?;
             recipe(DISK, entry)?.arg(entry).args(&roots).run()
@@ -50,7 +56,7 @@ impl Image {
     }
 
     pub(super) fn architecture(self) -> Architecture {
-        Architecture::Amd64
+        if self == Image::Arm64 { Architecture::Arm64 } else { Architecture::Amd64 }
     }
 
     fn root(self) -> Result<PathBuf> {
@@ -60,6 +66,13 @@ impl Image {
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
+            Image::Arm64 => {
+                let entry = cache::entry("root", ARM64, |entry| {
+                    tools::refresh_apt();
+                    recipe(ARM64, entry)?.arg(entry.join("root.tar")).run()
+                })?;
+                Ok(entry.join("root.tar"))
+            }
         }
     }
 }

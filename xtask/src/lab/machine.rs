@@ -24,6 +24,7 @@ pub const PARCEL_BYTES: u64 = 2 << 30;
 #[derive(Clone, Copy)]
 pub enum Architecture {
     Amd64,
+    Arm64,
 }
 
 impl Architecture {
@@ -31,6 +32,7 @@ impl Architecture {
     fn qemu(self) -> (&'static str, Vec<String>) {
         let (program, board, console) = match self {
             Architecture::Amd64 => ("qemu-system-x86_64", "-cpu qemu64,-svm", "ttyS0 tsc=reliable no_timer_check"),
+            Architecture::Arm64 => ("qemu-system-aarch64", "-machine virt -cpu cortex-a72", "ttyAMA0"),
         };
         // With one CPU the emulator needs no memory barriers. `restrict` leaves the guest no route out.
         let hardware = format!(
