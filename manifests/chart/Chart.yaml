@@ -1,0 +1,7 @@
+apiVersion: v2
+name: nfsprep
+description: Gets every node ready for NFS, keeps it ready, and can run an NFSv3 server on it
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+keywords: [nfs, daemonset, node]

@@ -1,0 +1,92 @@
+{{- define "nfsprep.labels" -}}
+app.kubernetes.io/name: nfsprep
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "nfsprep.updateStrategy" -}}
+{{ toYaml (ternary (pick . "type") . (eq .type "OnDelete")) }}
+{{- end }}
+
+{{- /* The templates below take (list ROOT ROLE). */}}
+
+{{- /* The fields that both pods have. */}}
+{{- define "nfsprep.pod" -}}
+{{- $values := (first .).Values }}
+{{- $role := get $values (last .) -}}
+hostPID: true
+hostNetwork: true
+enableServiceLinks: false
+{{- if $values.gate.enabled }}
+serviceAccountName: nfsprep-{{ last . }}
+{{- end }}
+{{- with $values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with $role.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with $role.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with $role.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- /* The fields that every nfsprep container has. */}}
+{{- define "nfsprep.container" -}}
+{{- $root := first . }}
+{{- $image := $root.Values.image -}}
+image: {{ printf "%s:%s" $image.repository (default $root.Chart.AppVersion $image.tag) | quote }}
+{{- with $image.pullPolicy }}
+imagePullPolicy: {{ . }}
+{{- end }}
+command: [/nfsprep]
+securityContext:
+  privileged: true
+resources: {{ toJson (get $root.Values (last .)).resources }}
+{{- end }}
+
+{{- /* The variables of a container that watches. */}}
+{{- define "nfsprep.agentEnv" -}}
+{{- $values := (first .).Values }}
+{{- if $values.gate.enabled }}
+- name: NFSPREP_NODE_NAME
+  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+{{- if and (eq (last .) "client") $values.gate.startupTaint }}
+- {name: NFSPREP_STARTUP_TAINT, value: {{ quote $values.gate.startupTaint }}}
+{{- end }}
+{{- with $values.gate.apiServer.host }}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.gate.apiServer.port }}}
+{{- end }}
+{{- end }}
+{{- if $values.metrics.enabled }}
+- {name: NFSPREP_LISTEN, value: "{{ $values.metrics.address }}:{{ get $values.metrics (print (last .) "Port") }}"}
+{{- end }}
+{{- end }}
+
+{{- /* The list items of a role's `env` value. */}}
+{{- define "nfsprep.extraEnv" -}}
+{{- range (get (first .).Values (last .)).env }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "nfsprep.metricsPort" -}}
+{{- $metrics := (first .).Values.metrics }}
+{{- if $metrics.enabled -}}
+ports:
+  - {name: metrics, containerPort: {{ get $metrics (print (last .) "Port") }}}
+{{- end }}
+{{- end }}
+
+{{- /* What load-nfsd and the sidecar must agree on. */}}
+{{- define "nfsprep.nfsdEnv" -}}
+- name: NODE_NAME
+  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+- {name: NFSPREP_NFSD_MOUNT, value: transient}
+- {name: NFSPREP_STOP_ORPHANS, value: "true"}
+- {name: NFSPREP_LOCKD_PORT, value: "4045"}
+{{- include "nfsprep.extraEnv" . }}
+{{- end }}

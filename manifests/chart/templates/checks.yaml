@@ -1,0 +1,14 @@
+{{- /* Refuses values that are each valid, and wrong together. */}}
+{{- $metrics := .Values.metrics }}
+{{- if not (or .Values.client.enabled .Values.server.enabled) }}
+{{- fail "there is nothing to install: set client.enabled or server.enabled" }}
+{{- end }}
+{{- if and (or $metrics.podMonitor.enabled $metrics.alerts.enabled) (not $metrics.enabled) }}
+{{- fail "metrics.podMonitor and metrics.alerts have nothing to read: set metrics.enabled" }}
+{{- end }}
+{{- if and $metrics.enabled (eq (int $metrics.clientPort) (int $metrics.serverPort)) }}
+{{- fail "metrics.clientPort and metrics.serverPort must differ: both pods use the node's network" }}
+{{- end }}
+{{- if and .Values.gate.enabled .Values.gate.admissionPolicy (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- fail "the admission policy needs Kubernetes 1.30: upgrade, or set gate.admissionPolicy=false and let each pod patch any node" }}
+{{- end }}

@@ -1,0 +1,19 @@
+{{- if .Values.metrics.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: nfsprep
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{ toJson .Values.metrics.podMonitor.labels }}
+spec:
+  # Makes the `job` label "nfsprep", which the alert rules select.
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nfsprep
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ .Values.metrics.podMonitor.interval }}
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}

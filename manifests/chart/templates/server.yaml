@@ -1,0 +1,123 @@
+{{- if .Values.server.enabled }}
+{{- $role := list . "server" }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nfs
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "nfsprep.labels" "server" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app: nfs
+  updateStrategy:
+    {{- include "nfsprep.updateStrategy" .Values.server.updateStrategy | nindent 4 }}
+  template:
+    metadata:
+      labels:
+        app: nfs
+        {{- include "nfsprep.labels" "server" | nindent 8 }}
+      annotations:
+        kubectl.kubernetes.io/default-container: nfs
+    spec:
+      {{- include "nfsprep.pod" $role | nindent 6 }}
+      automountServiceAccountToken: false
+      initContainers:
+        - name: tune-inotify
+          {{- include "nfsprep.container" $role | nindent 10 }}
+          args: [tune-inotify, --on-failure=warn]
+          {{- with .Values.server.env }}
+          env: {{ toJson . }}
+          {{- end }}
+        - name: disable-host-rpcbind
+          {{- include "nfsprep.container" $role | nindent 10 }}
+          args: [disable-host-rpcbind]
+          {{- with .Values.server.env }}
+          env: {{ toJson . }}
+          {{- end }}
+        - name: load-nfsd
+          {{- include "nfsprep.container" $role | nindent 10 }}
+          args: [load-nfsd]
+          env:
+            {{- include "nfsprep.nfsdEnv" $role | nindent 12 }}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
+      containers:
+        - name: nfs
+          image: {{ quote .Values.server.image }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: NFS_VERSION, value: "3"}
+            - {name: NFS_LOG_LEVEL, value: {{ .Values.server.logLevel }}}
+            - {name: NFS_EXPORT_0, value: {{ quote .Values.server.export }}}
+            - {name: MOUNTD_PORT, value: "32767"}
+            - {name: STATD_PORT, value: "32765"}
+            - {name: LOCKD_TCPPORT, value: "4045"}
+            - {name: LOCKD_UDPPORT, value: "4045"}
+            - {name: NFS_PORT_MOUNTD, value: "32767"}
+            - {name: NFS_PORT_STATD_IN, value: "32765"}
+          ports:
+            {{- range list 111 2049 4045 32765 32767 }}
+            - {containerPort: {{ . }}, protocol: TCP}
+            - {containerPort: {{ . }}, protocol: UDP}
+            {{- end }}
+          volumeMounts:
+            - {name: export, mountPath: /mnt/nfsshare}
+            - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
+          securityContext:
+            privileged: true
+          {{- with .Values.server.serverResources }}
+          resources: {{ toJson . }}
+          {{- end }}
+          startupProbe:
+            exec:
+              command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 12
+          livenessProbe:
+            exec:
+              command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
+            periodSeconds: 15
+            timeoutSeconds: 10
+            failureThreshold: 3
+          readinessProbe:
+            exec:
+              command: [rpcinfo, -t, 127.0.0.1, "100003", "3"]
+            periodSeconds: 15
+            timeoutSeconds: 10
+            failureThreshold: 2
+        - name: nfsprep
+          {{- include "nfsprep.container" $role | nindent 10 }}
+          args: [watch, server]
+          env:
+            {{- include "nfsprep.agentEnv" $role | trim | nindent 12 }}
+            {{- include "nfsprep.nfsdEnv" $role | nindent 12 }}
+          {{- include "nfsprep.metricsPort" $role | nindent 10 }}
+          volumeMounts:
+            {{- if .Values.gate.enabled }}
+            - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            {{- end }}
+            - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
+          readinessProbe:
+            exec:
+              command: [/nfsprep, check, disable-host-rpcbind, load-nfsd]
+            periodSeconds: 15
+            timeoutSeconds: 30
+            failureThreshold: 1
+      volumes:
+        {{- if .Values.gate.enabled }}
+        - name: api-access
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+              - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+        {{- end }}
+        - name: export
+          persistentVolumeClaim: {claimName: {{ quote .Values.server.exportClaim }}}
+        - name: state
+          persistentVolumeClaim: {claimName: {{ quote .Values.server.stateClaim }}}
+{{- end }}

@@ -1,0 +1,77 @@
+image:
+  repository: nfsprep
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: ""
+imagePullSecrets: []
+
+# Keeps a working mount.nfs on every node.
+client:
+  enabled: true
+  # More variables for nfsprep, such as NFSPREP_INTERVAL or https_proxy, as a container's `env` list.
+  env: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  updateStrategy:
+    type: RollingUpdate
+    # Ignored with OnDelete.
+    rollingUpdate:
+      maxUnavailable: 10%
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {cpu: 200m, memory: 128Mi}
+
+# An NFSv3 server on every selected node.
+server:
+  enabled: false
+  image: andrewkidd/nfs-server:v2.2.7
+  # A line of /etc/exports. This one gives root on the export to every host that can reach the node.
+  export: /mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
+  logLevel: DEBUG
+  # ReadWriteMany claims in the release's namespace. The chart neither makes nor deletes them.
+  exportClaim: pi-netboot-os
+  stateClaim: pi-netboot-nfs-state
+  # More variables for the nfsprep containers.
+  env: []
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: ""
+  updateStrategy:
+    type: RollingUpdate
+  # Of each nfsprep container.
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 128Mi}
+  # Of the server container.
+  serverResources: {}
+
+# Node conditions, Events, and a start-up taint. Without it, no pod has API access.
+gate:
+  enabled: false
+  # The client removes this taint once the node can mount. Empty lifts none.
+  startupTaint: nfsprep/not-ready
+  # Holds each pod to its own node. Needs Kubernetes 1.30.
+  admissionPolicy: true
+  # For nodes that cannot reach the Service address yet.
+  apiServer:
+    host: ""
+    port: 6443
+
+# /metrics, /healthz and /readyz, without authentication, on a port of each node.
+metrics:
+  enabled: false
+  address: 0.0.0.0
+  clientPort: 12049
+  serverPort: 12050
+  # These two need the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 60s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
