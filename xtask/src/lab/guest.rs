@@ -173,7 +173,7 @@ impl Guest {
 }
 
 #[track_caller]
-fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
+pub(super) fn must<T>(result: Result<T, impl Into<anyhow::Error>>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("the lab failed: {:#}", error.into()),

@@ -3,6 +3,7 @@
 //! This is a test harness, so whatever goes wrong in a guest is a panic that shows the evidence.
 
 mod binary;
+mod cluster;
 mod guest;
 mod image;
 mod machine;
@@ -11,6 +12,7 @@ mod outcome;
 mod pod;
 
 pub use binary::{STATIC_RUSTFLAGS, binary, target_folder};
+pub use cluster::Cluster;
 pub use guest::Guest;
 pub use image::{Image, server_root};
 pub use nfs::NfsServer;
