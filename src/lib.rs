@@ -1,4 +1,16 @@
 //! Gets a Linux node ready for NFS, verifies it, and can undo its work.
 
 pub mod adapters;
+pub mod cli;
+pub mod commands;
+mod crash;
 pub mod doctor;
+pub mod engine;
+pub mod exit;
+pub mod host;
+pub mod jobs;
+mod log;
+pub mod report;
+pub mod settings;
+pub mod stop;
+pub mod watch;

@@ -1,4 +1,8 @@
 //! Each adapter speaks one outside protocol, and knows nothing of jobs.
 
+pub mod modules;
+pub mod nfsd;
+pub mod packages;
 pub mod resolver;
 pub mod rpc;
+pub mod systemd;

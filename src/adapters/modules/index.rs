@@ -1,0 +1,103 @@
+//! The running kernel's folder of modules, and what `depmod` wrote there.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::exit::NotReady;
+use crate::host::files;
+
+/// The second is NixOS's.
+const ROOTS: [&str; 3] = ["/lib/modules", "/run/booted-system/kernel-modules/lib/modules", "/usr/lib/modules"];
+const DEPENDENCIES: &str = "modules.dep";
+
+pub struct Index {
+    folder: PathBuf,
+    dependencies: String,
+}
+
+fn release() -> Result<String> {
+    Ok(nix::sys::utsname::uname()
+        .context("asking the kernel for its release")?
+        .release()
+        .to_string_lossy()
+        .into_owned())
+}
+
+fn running_kernels_folder() -> Result<Option<PathBuf>> {
+    let release = release()?;
+    Ok(ROOTS.iter().map(|root| Path::new(root).join(&release)).find(|folder| folder.is_dir()))
+}
+
+pub fn is_built_in(name: &str) -> Result<bool> {
+    let Some(folder) = running_kernels_folder()? else { return Ok(false) };
+    let listed = files::read_if_present(folder.join("modules.builtin"))?.unwrap_or_default();
+    Ok(listed.lines().any(|file| module_name(Path::new(file)) == name))
+}
+
+pub fn module_name(file: &Path) -> String {
+    files::name_of(file).split('.').next().unwrap_or_default().replace('-', "_")
+}
+
+impl Index {
+    /// `wanted` is only for the message.
+    pub fn read(wanted: &str) -> Result<Self> {
+        // Removing a kernel can leave its folder behind, with nothing of use in it.
+        if let Some(folder) = running_kernels_folder()? {
+            if let Some(dependencies) = files::read_if_present(folder.join(DEPENDENCIES))? {
+                return Ok(Self { folder, dependencies });
+            }
+            if folder.join("kernel").is_dir() {
+                let message = format!(
+                    "cannot load {wanted}: {} has no {DEPENDENCIES}. Run `depmod` on the host.",
+                    folder.display()
+                );
+                return Err(NotReady::because(message));
+            }
+        }
+        let missing = format!("the host has no modules for its running kernel {}", release()?);
+        let installed = files::list(ROOTS[0])?.into_iter().filter(|folder| folder.join(DEPENDENCIES).exists());
+        let others: Vec<String> = installed.map(|folder| files::name_of(&folder)).collect();
+        Err(if others.is_empty() {
+            NotReady::because(format!(
+                "cannot load {wanted}: {missing}. Install that kernel's modules package or, if the node is a container, \
+                 load {wanted} on the machine that runs it."
+            ))
+        } else {
+            NotReady::until_reboot(format!(
+                "cannot load {wanted}: a reboot is due, since {missing}, only for {}. Reboot, then run nfsprep again.",
+                others.join(", ")
+            ))
+        })
+    }
+
+    /// The module's file last, after those that it needs.
+    pub fn files_to_load(&self, name: &str) -> Result<Vec<PathBuf>> {
+        let mut rows = self.dependencies.lines().filter_map(|line| line.split_once(':'));
+        let (file, needs) = rows.find(|(file, _)| module_name(Path::new(file)) == name).ok_or_else(|| {
+            NotReady::because(format!(
+                "this kernel has no {name}: it is neither built in nor a module in {}. Install the kernel's extra modules \
+                 (on Ubuntu, linux-modules-extra-{}), or boot a kernel that has it. The client role does not need it.",
+                self.folder.display(),
+                files::name_of(&self.folder),
+            ))
+        })?;
+        Ok(needs.split_whitespace().rev().chain([file]).map(|file| self.folder.join(file)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dependencies_load_from_the_end_of_the_line() {
+        let dependencies =
+            "fs/nfs.ko: net/sunrpc.ko\nfs/nfsd.ko.xz: fs/nfs-acl.ko.zst fs/lockd.ko.gz net/sunrpc.ko\nnet/sunrpc.ko:\n";
+        let index = Index { folder: "/lib/modules/6".into(), dependencies: dependencies.to_owned() };
+        let order = |name| index.files_to_load(name).unwrap().iter().map(|file| module_name(file)).collect::<Vec<_>>();
+        assert_eq!(order("nfsd"), ["sunrpc", "lockd", "nfs_acl", "nfsd"]);
+        assert_eq!(order("sunrpc"), ["sunrpc"]);
+        assert!(index.files_to_load("nfsv4").unwrap_err().to_string().starts_with("this kernel has no nfsv4"));
+    }
+}

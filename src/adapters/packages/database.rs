@@ -1,0 +1,123 @@
+//! What a package manager has on record. Plain-text databases are read in place, which keeps `watch` cheap.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+
+use anyhow::{Context, Result, bail};
+
+use super::Manager;
+use crate::host::{Host, files, program};
+
+const DPKG_STATUS: &str = "/var/lib/dpkg/status";
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Database {
+    Dpkg,
+    Rpm,
+    Pacman,
+    Apk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Recorded {
+    Absent,
+    /// Unpacked, or stopped halfway.
+    Unfinished,
+    Installed,
+}
+
+impl Manager {
+    pub fn recorded(&self, host: &Host, package: &str) -> Result<Recorded> {
+        let installed = match self.database {
+            Database::Dpkg => {
+                // There is a record for each architecture.
+                let records = dpkg_records()?.into_iter().filter(|(name, _)| name == package);
+                return Ok(records.map(|(_, state)| state).max().unwrap_or(Recorded::Absent));
+            }
+            Database::Rpm => rpm_has(host, package)?,
+            Database::Pacman => {
+                // Each package has a folder called NAME-VERSION-RELEASE.
+                files::list("/var/lib/pacman/local")?
+                    .iter()
+                    .any(|folder| files::name_of(folder).rsplitn(3, '-').nth(2) == Some(package))
+            }
+            Database::Apk => {
+                let records = files::read_if_present("/lib/apk/db/installed")?.unwrap_or_default();
+                records.lines().any(|line| line.strip_prefix("P:") == Some(package))
+            }
+        };
+        Ok(if installed { Recorded::Installed } else { Recorded::Absent })
+    }
+}
+
+fn rpm_has(host: &Host, package: &str) -> Result<bool> {
+    let rpm =
+        program::find("rpm").context("the host has no rpm to ask for its packages. Repair its package manager.")?;
+    let finished = program::run(host, &rpm, &["-q", "--whatprovides", package])?;
+    if !finished.status.success() && !finished.output.contains("no package provides") {
+        bail!(
+            "rpm cannot read its database ({}): {}. Try `rpm --rebuilddb` on the host.",
+            finished.status,
+            finished.output
+        );
+    }
+    Ok(finished.status.success())
+}
+
+/// What shows that dpkg stopped halfway, if anything does. A dpkg that is still running looks the same.
+pub fn interrupted_dpkg(manager: &Manager) -> Result<Option<String>> {
+    if manager.database != Database::Dpkg {
+        return Ok(None);
+    }
+    let unfinished = dpkg_records()?.into_iter().find(|(_, state)| *state == Recorded::Unfinished);
+    let pending =
+        files::list("/var/lib/dpkg/updates")?.into_iter().find(|path| files::name_of(path).parse::<u32>().is_ok());
+    Ok(unfinished
+        .map(|(name, _)| format!("{name} is not fully installed"))
+        .or(pending.map(|path| format!("{} is left over", path.display()))))
+}
+
+fn dpkg_records() -> Result<Vec<(String, Recorded)>> {
+    let records = File::open(DPKG_STATUS).and_then(|file| parse_dpkg_status(BufReader::with_capacity(64 << 10, file)));
+    Ok(files::if_present(records, DPKG_STATUS)?.unwrap_or_default())
+}
+
+fn parse_dpkg_status(mut status: impl BufRead) -> io::Result<Vec<(String, Recorded)>> {
+    let (mut records, mut line, mut package) = (Vec::new(), Vec::new(), String::new());
+    while status.read_until(b'\n', &mut line)? > 0 {
+        if let Some(name) = line.strip_prefix(b"Package:") {
+            package = String::from_utf8_lossy(name.trim_ascii()).into_owned();
+        } else if let Some(words) = line.strip_prefix(b"Status:") {
+            let state = match words.trim_ascii().rsplit(|&byte| byte == b' ').next().unwrap_or_default() {
+                b"installed" | b"triggers-pending" | b"triggers-awaited" => Recorded::Installed,
+                b"not-installed" | b"config-files" => Recorded::Absent,
+                _ => Recorded::Unfinished,
+            };
+            records.push((std::mem::take(&mut package), state));
+        }
+        line.clear();
+    }
+    Ok(records)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dpkgs_states() {
+        for (status, expected) in [
+            ("install ok installed", Recorded::Installed),
+            ("hold ok installed", Recorded::Installed),
+            ("install ok triggers-pending", Recorded::Installed),
+            ("deinstall ok config-files", Recorded::Absent),
+            ("purge ok not-installed", Recorded::Absent),
+            ("install ok unpacked", Recorded::Unfinished),
+            ("install ok half-configured", Recorded::Unfinished),
+            ("install reinstreq half-installed", Recorded::Unfinished),
+        ] {
+            let text = format!("Package: nfs-common\nStatus: {status}\nDescription: NFS\n Status: not a field\n\n");
+            assert_eq!(parse_dpkg_status(text.as_bytes()).unwrap(), [("nfs-common".to_owned(), expected)], "{status}");
+        }
+    }
+}

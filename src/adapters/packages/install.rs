@@ -1,0 +1,153 @@
+//! Installing one package: refresh when that is needed, retry what can pass, and report the real cause.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use super::failure::Cause;
+use super::runner::{self, Outcome};
+use super::{Manager, Recorded, System};
+use crate::adapters::systemd::Ended;
+use crate::host::{Host, program};
+
+pub const DPKG_REPAIR: [&str; 3] = ["dpkg", "--configure", "-a"];
+
+const NETWORK_PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(6)];
+const LOCK_PAUSE: Duration = Duration::from_secs(2);
+/// dpkg does not look before it unpacks, and a disk that fills halfway leaves it interrupted.
+const LEAST_FREE_MIB: u64 = 32;
+const LINES_SHOWN: usize = 8;
+
+/// Waits for an install that an earlier nfsprep left running. The caller holds the lock of the job that installs.
+pub fn join_running_install(host: &Host) -> Result<()> {
+    if !runner::is_under_way() {
+        return Ok(());
+    }
+    runner::join_unit(host)?;
+    // One that ran as a child is known only by the locks that it holds.
+    if runner::is_under_way()
+        && let System::Managed(manager) = System::detect()?
+    {
+        manager.wait_for_locks(host)?;
+    }
+    runner::forget()
+}
+
+pub struct Installer<'a> {
+    pub host: &'a Host,
+    pub manager: &'static Manager,
+}
+
+impl Installer<'_> {
+    pub fn wait_until_free(&self) -> Result<()> {
+        self.manager.wait_for_locks(self.host)
+    }
+
+    /// `is_done` decides, not the exit code: managers exit 0 having done nothing, and above 0 over a mere dead source.
+    pub fn install(&self, package: &str, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+        ensure_room().with_context(|| format!("cannot install {package}"))?;
+        let mut pauses = NETWORK_PAUSES.into_iter();
+        let mut refresh = None;
+        loop {
+            let verb = match self.manager.recorded(self.host, package)? {
+                Recorded::Absent => self.manager.install,
+                Recorded::Unfinished | Recorded::Installed => self.manager.reinstall,
+            };
+            let attempt = self.run_manager(&[verb, &[package]].concat())?;
+            if is_done()? {
+                return Ok(());
+            }
+            let (cause, blamed) = blame(&attempt, refresh.as_ref());
+            let is_hopeless = matches!(cause, Cause::DiskFull | Cause::ReadOnly | Cause::WouldRemove)
+                || matches!(attempt.ended, Ended::Killed(_))
+                || self.manager.recorded(self.host, package)? == Recorded::Unfinished;
+            let pause = match (&refresh, cause) {
+                _ if is_hopeless => None,
+                (None, _) => Some(Duration::ZERO),
+                (Some(_), Cause::Network) => pauses.next(),
+                (Some(_), _) => None,
+            };
+            let failure = || format!("cannot install {package}: {}", explain(cause, blamed));
+            let Some(pause) = pause else { return Err(anyhow!(failure())) };
+            self.host.pause("the network", pause).with_context(failure)?;
+            // Its failure is not yet ours: one dead source among good ones does no harm.
+            refresh = Some(self.run_manager(self.manager.refresh)?);
+        }
+    }
+
+    pub fn repair_dpkg(&self) -> Result<()> {
+        let dpkg = program::find(DPKG_REPAIR[0]).context("the host has no dpkg")?;
+        let outcome = self.run(&dpkg, &[&["--force-confold"], &DPKG_REPAIR[1..]].concat())?;
+        ensure!(outcome.ended == Ended::Exited(0), "cannot repair dpkg: {}", explain(cause_of(&outcome), &outcome));
+        Ok(())
+    }
+
+    fn run_manager(&self, arguments: &[&str]) -> Result<Outcome> {
+        let program =
+            self.manager.program().with_context(|| format!("the host has no {}", self.manager.programs[0]))?;
+        self.run(&program, &[self.manager.options, arguments].concat())
+    }
+
+    /// A lock can be taken between the look and the start, and some managers' locks cannot be looked at.
+    fn run(&self, program: &Path, arguments: &[&str]) -> Result<Outcome> {
+        let command: Vec<String> =
+            [program.to_string_lossy().as_ref()].iter().chain(arguments).map(ToString::to_string).collect();
+        loop {
+            self.wait_until_free()?;
+            let outcome = runner::run(self.host, &command, self.manager.environment)?;
+            if outcome.ended == Ended::Exited(0) || cause_of(&outcome) != Cause::Locked {
+                return Ok(outcome);
+            }
+            let complaint = outcome.output.iter().find(|line| Cause::of(line) == Cause::Locked);
+            self.host
+                .pause(&format!("the package manager's lock ({})", complaint.map_or("", String::as_str)), LOCK_PAUSE)?;
+        }
+    }
+}
+
+fn cause_of(outcome: &Outcome) -> Cause {
+    Cause::of(&outcome.output.join("\n"))
+}
+
+/// A package that is unknown or out of date after a refresh that went wrong is that refresh's fault,
+/// also where the refresh only warned and exited 0.
+fn blame<'a>(attempt: &'a Outcome, refresh: Option<&'a Outcome>) -> (Cause, &'a Outcome) {
+    match (cause_of(attempt), refresh) {
+        (Cause::UnknownPackage | Cause::StaleLists, Some(refresh))
+            if cause_of(refresh) != Cause::Other || refresh.ended != Ended::Exited(0) =>
+        {
+            (cause_of(refresh), refresh)
+        }
+        (cause, _) => (cause, attempt),
+    }
+}
+
+fn explain(cause: Cause, outcome: &Outcome) -> String {
+    let summary = match (outcome.ended, cause) {
+        (Ended::Killed(signal), _) => {
+            format!("the package manager was killed by signal {signal}. Look in `dmesg` for a lack of memory")
+        }
+        (Ended::Exited(0), Cause::Other) => {
+            "the package manager succeeded, yet it is not in working order. Check --package".to_owned()
+        }
+        (Ended::Exited(_), cause) => cause.and_cure().to_owned(),
+    };
+    let end = &outcome.output[outcome.output.len().saturating_sub(LINES_SHOWN)..];
+    format!("{summary}. Its output ends:\n{}", end.join("\n"))
+}
+
+fn ensure_room() -> Result<()> {
+    for folder in ["/usr", "/var/lib"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
+        let disk = statvfs(folder).with_context(|| format!("measuring {folder}"))?;
+        ensure!(!disk.flags().contains(FsFlags::ST_RDONLY), "{folder}: {}.", Cause::ReadOnly.and_cure());
+        let free = (disk.blocks_available() * disk.fragment_size()) >> 20;
+        ensure!(
+            free >= LEAST_FREE_MIB,
+            "{folder} has {free} of the {LEAST_FREE_MIB} MiB needed: {}.",
+            Cause::DiskFull.and_cure()
+        );
+    }
+    Ok(())
+}

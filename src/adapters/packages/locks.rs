@@ -1,0 +1,64 @@
+//! Who holds a package manager's locks. They are only ever looked at: never taken, and never deleted.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use super::Manager;
+use crate::host::process::{self, Process};
+use crate::host::{Host, files};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Lock {
+    /// Held through `fcntl`.
+    Fcntl(&'static str),
+    /// Held by existing.
+    File(&'static str),
+}
+
+impl Lock {
+    /// The lock and its holder, in words.
+    fn held(&self, host: &Host) -> Result<Option<String>> {
+        match *self {
+            Self::Fcntl(path) => {
+                let Some(file) = files::if_present(File::open(path), path)? else { return Ok(None) };
+                let mut probe = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+                fcntl(&file, FcntlArg::F_GETLK(&mut probe)).with_context(|| format!("looking at {path}"))?;
+                if probe.l_type == libc::F_UNLCK as i16 {
+                    return Ok(None);
+                }
+                // The kernel gives no PID for a holder in another PID namespace, as a chroot's usually is.
+                let by_pid = Process::with_pid(probe.l_pid).filter(|_| !host.chrooted);
+                Ok(Some(describe(path, by_pid, "another process")))
+            }
+            Self::File(path) => Ok(Path::new(path)
+                .exists()
+                .then(|| describe(path, None, "no running process (if none should, remove it by hand)"))),
+        }
+    }
+}
+
+fn describe(path: &str, holder: Option<Process>, otherwise: &str) -> String {
+    let has_it_open = |process: &Process| {
+        process.pid != std::process::id() as i32 && process.open_files().any(|open| open == Path::new(path))
+    };
+    let holder = holder.or_else(|| process::all().ok()?.find(has_it_open));
+    format!("{path}, held by {}", holder.map_or(otherwise.to_owned(), |holder| holder.to_string()))
+}
+
+impl Manager {
+    pub fn held_lock(&self, host: &Host) -> Result<Option<String>> {
+        self.locks.iter().find_map(|lock| lock.held(host).transpose()).transpose()
+    }
+
+    pub(super) fn wait_for_locks(&self, host: &Host) -> Result<()> {
+        while let Some(held) = self.held_lock(host)? {
+            tracing::info!("{}: waiting for {held}", host.name);
+            host.wait_for(&held, || Ok((self.held_lock(host)?.as_ref() != Some(&held)).then_some(())))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! The host's package manager.
+
+mod database;
+mod failure;
+mod install;
+mod locks;
+mod managers;
+mod proxy;
+mod runner;
+
+pub use self::database::{Recorded, interrupted_dpkg};
+pub use self::install::{DPKG_REPAIR, Installer, join_running_install};
+pub use self::managers::{Manager, System};
+pub use self::runner::is_under_way;

@@ -1,0 +1,56 @@
+//! systemd's private socket, made fit for zbus. systemd signs its messages there with a well-known name, where
+//! zbus insists on a unique one. So they pass through a relay that turns the name's first letter into a colon.
+
+use std::io;
+
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+
+use super::bus::SERVICE;
+
+const FIXED_HEADER: usize = 16;
+/// The code and the signature of the header field that names the sender.
+const SENDER_FIELD: &[u8] = b"\x07\x01s\0";
+
+/// The relay runs on the current runtime until either side closes.
+pub async fn connect(path: &str) -> io::Result<UnixStream> {
+    let mut systemd = UnixStream::connect(path).await?;
+    let (ours, mut relayed) = UnixStream::pair()?;
+    tokio::spawn(async move {
+        let ((from_systemd, mut to_systemd), (mut from_us, to_us)) = (systemd.split(), relayed.split());
+        tokio::select! {
+            _ = tokio::io::copy(&mut from_us, &mut to_systemd) => {}
+            _ = relay(from_systemd, to_us) => {}
+        }
+    });
+    Ok(ours)
+}
+
+async fn relay(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let mut from = BufReader::new(from);
+    while let Some(&first) = from.fill_buf().await?.first() {
+        let mut bytes = Vec::new();
+        // A message begins with its byte order, which on both our architectures is little-endian. Anything else is a line of the handshake.
+        if first == b'l' {
+            bytes.resize(FIXED_HEADER, 0);
+            from.read_exact(&mut bytes).await?;
+            let length_at =
+                |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]) as usize;
+            let (body, header) = (length_at(4), FIXED_HEADER + length_at(12).next_multiple_of(8));
+            bytes.resize(header + body, 0);
+            from.read_exact(&mut bytes[FIXED_HEADER..]).await?;
+            rename_sender(&mut bytes[..header]);
+        } else {
+            from.read_until(b'\n', &mut bytes).await?;
+        }
+        to.write_all(&bytes).await?;
+    }
+    Ok(())
+}
+
+fn rename_sender(header: &mut [u8]) {
+    let field = [SENDER_FIELD, &(SERVICE.len() as u32).to_le_bytes(), SERVICE.as_bytes()].concat();
+    if let Some(start) = header.windows(field.len()).position(|window| window == field) {
+        header[start + field.len() - SERVICE.len()] = b':';
+    }
+}

@@ -1,0 +1,66 @@
+//! Running a program as a transient service: in a cgroup of the host's, whatever becomes of the caller.
+
+use std::path::Path;
+
+use anyhow::Result;
+use zbus::wire::{OwnedVariant, Variant};
+
+use super::Systemd;
+use super::signals::unit_path;
+
+/// Everything here can be read by any user of the host, except the contents of the two files.
+pub struct Transient<'a> {
+    pub unit: &'a str,
+    pub description: &'a str,
+    pub command: &'a [String],
+    pub environment_file: &'a Path,
+    pub log: &'a Path,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    Exited(i32),
+    Killed(i32),
+}
+
+impl Systemd<'_> {
+    /// The unit stays, without ever counting as failed, until it is stopped: its result waits for whoever comes to ask.
+    pub fn start_transient(&self, transient: &Transient) -> Result<()> {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let ignore_failure = true;
+        let properties: Vec<(&str, Variant)> = vec![
+            ("Description", transient.description.into()),
+            ("Type", "oneshot".into()),
+            ("RemainAfterExit", true.into()),
+            ("CollectMode", "inactive-or-failed".into()),
+            // At boot, an ordering after any target could wait for the very unit that nfsprep runs in.
+            ("DefaultDependencies", false.into()),
+            ("KillMode", "process".into()),
+            ("ExecStart", vec![(transient.command[0].clone(), transient.command.to_vec(), ignore_failure)].into()),
+            ("EnvironmentFiles", vec![(text(transient.environment_file), false)].into()),
+            ("StandardOutputFile", text(transient.log).into()),
+            ("StandardError", "inherit".into()),
+        ];
+        let auxiliary_units: Vec<(&str, Vec<(&str, Variant)>)> = Vec::new();
+        self.call("StartTransientUnit", &(transient.unit, "fail", properties, auxiliary_units)).map(drop)
+    }
+
+    /// `None` while its program runs.
+    pub fn transient_result(&self, name: &str) -> Result<Option<Ended>> {
+        let unit = self.unit(name)?;
+        if unit.has_job || unit.active_state == "activating" {
+            return Ok(None);
+        }
+        let number = |property: &str| -> Result<i32> {
+            let arguments = ("org.freedesktop.systemd1.Service", property);
+            let reply = self.call_on(&unit_path(name), "org.freedesktop.DBus.Properties", "Get", &arguments)?;
+            Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+        };
+        let status = number("ExecMainStatus")?;
+        Ok(Some(if number("ExecMainCode")? == nix::libc::CLD_EXITED {
+            Ended::Exited(status)
+        } else {
+            Ended::Killed(status)
+        }))
+    }
+}

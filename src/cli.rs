@@ -1,0 +1,73 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::jobs::{self, Name};
+use crate::settings::Settings;
+
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("NFSPREP_COMMIT"), ")");
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done and verified, or ready; also a dry run that found changes
+  1  failed, refused, or could not tell
+  2  bad usage or configuration; nothing was touched
+  3  not ready, or a reboot is needed";
+
+/// Gets a Linux node ready for NFS, verifies it, and can undo its work
+#[derive(Debug, Parser)]
+#[command(name = "nfsprep", version = VERSION, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Make the node ready, then read it back
+    Apply {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
+    /// Say whether the node is ready and what apply would change; change nothing
+    Check(Names),
+    /// Undo what apply changed; with no name, all of it
+    Revert {
+        /// Jobs or roles
+        #[arg(value_name = "NAME", value_parser = jobs::name_parser())]
+        names: Vec<Name>,
+        #[command(flatten)]
+        dry_run: DryRun,
+        /// Also undo a mask of rpcbind that nfsprep did not make, such as a shell script's
+        #[arg(long)]
+        unmask_rpcbind: bool,
+    },
+    /// Apply, stay resident and repair drift
+    Watch(Names),
+    /// Short for: apply tune-inotify
+    TuneInotify(DryRun),
+    /// Short for: apply disable-host-rpcbind
+    DisableHostRpcbind(DryRun),
+    /// Short for: apply load-nfsd
+    LoadNfsd(DryRun),
+    /// Short for: apply ensure-nfs
+    EnsureNfs(DryRun),
+}
+
+#[derive(Debug, Args)]
+pub struct Names {
+    /// Jobs or roles; with none, `jobs` from the configuration file
+    #[arg(value_name = "NAME", value_parser = jobs::name_parser())]
+    pub names: Vec<Name>,
+}
+
+#[derive(Debug, Args)]
+pub struct DryRun {
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}

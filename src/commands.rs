@@ -1,0 +1,118 @@
+//! From the command line to an exit code.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cli::{Command, DryRun};
+use crate::engine::{Engine, Mode};
+use crate::exit::Exit;
+use crate::jobs::{self, Job, Name, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
+use crate::report::Report;
+use crate::settings::{self, Format, Invocation, OnFailure, Settings};
+use crate::stop::Stop;
+use crate::{log, watch};
+
+enum Task {
+    OnePass(Mode, Vec<&'static Job>),
+    Watch(Vec<&'static Job>),
+}
+
+pub fn run() -> Exit {
+    let (task, settings) = match settings::load().and_then(choose_task) {
+        Ok(chosen) => chosen,
+        Err(error) => return usage_error(&error),
+    };
+    log::start(settings.log_format);
+    perform(task, Arc::new(settings)).unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        log::write_termination_message(&format!("{error:#}"));
+        Exit::Failed
+    })
+}
+
+fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Settings)> {
+    let select = |names: &[Name]| {
+        let names = if names.is_empty() { &configured } else { names };
+        ensure!(
+            !names.is_empty(),
+            "name a job or a role, or set `jobs` in the configuration file. The names are: {}",
+            Name::choices()
+        );
+        Ok(jobs::select(names, &cli.settings))
+    };
+    let apply = |names: &[Name], DryRun { dry_run }| anyhow::Ok(Task::OnePass(Mode::Apply { dry_run }, select(names)?));
+    let task = match cli.command {
+        Command::Apply { names, dry_run } => apply(&names.names, dry_run)?,
+        Command::TuneInotify(dry_run) => apply(&[Name::Job(&tune_inotify::JOB)], dry_run)?,
+        Command::DisableHostRpcbind(dry_run) => apply(&[Name::Job(&disable_host_rpcbind::JOB)], dry_run)?,
+        Command::LoadNfsd(dry_run) => apply(&[Name::Job(&load_nfsd::JOB)], dry_run)?,
+        Command::EnsureNfs(dry_run) => apply(&[Name::Job(&ensure_nfs::JOB)], dry_run)?,
+        Command::Check(names) => Task::OnePass(Mode::Check, select(&names.names)?),
+        Command::Watch(names) => Task::Watch(select(&names.names)?),
+        Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind } => {
+            let mut names = if names.is_empty() { jobs::ALL.map(Name::Job).to_vec() } else { names };
+            names.extend(unmask_rpcbind.then_some(Name::Job(&disable_host_rpcbind::JOB)));
+            Task::OnePass(Mode::Revert { dry_run, unmask_rpcbind }, select(&names)?)
+        }
+    };
+    Ok((task, cli.settings))
+}
+
+fn usage_error(error: &anyhow::Error) -> Exit {
+    match error.downcast_ref::<clap::Error>() {
+        Some(help) if !help.use_stderr() => help.exit(),
+        Some(error) => drop(error.print()),
+        None => eprintln!("error: {error:#}"),
+    }
+    log::write_termination_message(&error.chain().take(3).map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    Exit::Usage
+}
+
+fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")?;
+    let exit = runtime.block_on(async {
+        let stop = Stop::on_signals()?;
+        match task {
+            Task::OnePass(mode, jobs) => one_pass(mode, &jobs, &settings, &stop).await,
+            Task::Watch(jobs) => watch::run(&jobs, &settings, &stop).await.map(|()| Exit::Done),
+        }
+    });
+    runtime.shutdown_background();
+    exit
+}
+
+async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
+    log::start_spinner();
+    let report = match Engine::enter(settings, jobs, stop).await {
+        Ok(engine) => engine.pass(mode, jobs).await,
+        Err(refusal) => {
+            let mut report = Report::new(mode, None);
+            report.refuse(&refusal);
+            report
+        }
+    };
+    log::stop_spinner();
+    let is_excused = settings.on_failure == OnFailure::Warn && matches!(mode, Mode::Apply { .. });
+    let exit = if is_excused { Exit::Done } else { report.exit() };
+    let failures = report.failures();
+    if !failures.is_empty() {
+        log::write_termination_message(&failures.join("\n"));
+        log::repeat_failures(&failures, settings.output);
+    }
+    let text = match settings.output {
+        Format::Text => report.to_string(),
+        Format::Json => report.to_json(exit)? + "\n",
+    };
+    print(&text)?;
+    Ok(exit)
+}
+
+/// A reader that has seen enough, as `head` does, changes nothing about how the run went.
+pub fn print(text: &str) -> Result<()> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("writing the report"),
+    }
+}

@@ -1,0 +1,77 @@
+//! Takes the calling thread, and no other, into the host.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{chroot, fchdir, gethostname};
+
+use super::{Host, files};
+use crate::stop::Stop;
+
+/// The mount namespace comes last, since joining it changes what `/proc/1` means.
+const NAMESPACES: [(&str, CloneFlags); 3] =
+    [("uts", CloneFlags::CLONE_NEWUTS), ("pid", CloneFlags::CLONE_NEWPID), ("mnt", CloneFlags::CLONE_NEWNS)];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Door {
+    /// Join PID 1's namespaces.
+    Namespaces,
+    /// Change root to this folder, and join no namespace.
+    Root(PathBuf),
+}
+
+pub(super) fn enter(door: &Door, stop: Stop) -> Result<Host> {
+    let caller_root = File::open("/").context("opening /")?;
+    let caller_identity = files::identity("/")?;
+    let name = match door {
+        Door::Namespaces => join_pid_1()?,
+        Door::Root(path) => chroot_into(path).with_context(|| format!("--host-root {}", path.display()))?,
+    };
+    umask(Mode::from_bits_truncate(0o022));
+    Ok(Host {
+        name,
+        caller_is_contained: files::identity("/")? != caller_identity,
+        chrooted: *door != Door::Namespaces,
+        bus: RefCell::new(None),
+        caller_root: Arc::new(caller_root),
+        runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting a runtime")?,
+        deadline: Cell::new(Instant::now()),
+        stop,
+    })
+}
+
+fn join_pid_1() -> Result<String> {
+    let root = File::open("/proc/1/root").context("opening PID 1's root")?;
+    unshare(CloneFlags::CLONE_FS).context("giving the thread a root of its own")?;
+    for (name, kind) in NAMESPACES {
+        let namespace = File::open(format!("/proc/1/ns/{name}"))?;
+        setns(namespace, kind).with_context(|| {
+            format!("joining PID 1's {name} namespace, which needs `securityContext.privileged: true`")
+        })?;
+    }
+    // PID 1's root is not always the root of its mount namespace.
+    change_root(&root)?;
+    Ok(gethostname()?.to_string_lossy().into_owned())
+}
+
+fn chroot_into(path: &std::path::Path) -> Result<String> {
+    const CURE: &str = "Mount the host's / there as a hostPath volume, or leave --host-root out.";
+    let root = File::open(path).map_err(|error| anyhow::anyhow!("{error}. {CURE}"))?;
+    ensure!(path.join("etc").is_dir(), "this is no system's root, since it has no etc. {CURE}");
+    change_root(&root)?;
+    let configured = files::read_if_present("/etc/hostname")?.unwrap_or_default();
+    match configured.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')) {
+        Some(name) => Ok(name.to_owned()),
+        None => Ok(gethostname()?.to_string_lossy().into_owned()),
+    }
+}
+
+pub(super) fn change_root(root: &File) -> Result<()> {
+    unshare(CloneFlags::CLONE_FS).and_then(|()| fchdir(root)).and_then(|()| chroot(".")).context("changing root")
+}

@@ -1,0 +1,116 @@
+//! The only door to the node. A [`Host`] exists on a thread that has entered the node, so the paths that its
+//! holder opens and the programs that it starts are the host's. The main thread keeps the caller's view.
+
+mod enter;
+pub mod files;
+pub mod mounts;
+pub mod os_release;
+pub mod preflight;
+pub mod process;
+pub mod program;
+pub mod sockets;
+pub mod sysctl;
+mod worker;
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::runtime::Runtime;
+
+pub use self::enter::Door;
+pub use self::worker::Worker;
+use crate::stop::Stop;
+
+/// Locks, logs and whatever else must end at reboot.
+pub const RUN_DIR: &str = "/run/nfsprep";
+
+pub struct Host {
+    /// The node's host name, not the pod's.
+    pub name: String,
+    /// Whether the caller's root differs from the host's.
+    pub caller_is_contained: bool,
+    /// Entered through `--host-root`: the host's processes and systemd are out of reach.
+    pub chrooted: bool,
+    /// The connection to systemd, kept for one pass.
+    pub(crate) bus: RefCell<Option<zbus::Connection>>,
+    caller_root: Arc<File>,
+    /// A runtime of this thread's own: any other would resolve paths in the caller's root.
+    runtime: Runtime,
+    deadline: Cell<Instant>,
+    stop: Stop,
+}
+
+impl Host {
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline.get().saturating_duration_since(Instant::now())
+    }
+
+    /// Fails once the deadline has passed or nfsprep was told to stop.
+    pub fn ensure_in_time(&self, waiting_for: &str) -> Result<()> {
+        ensure!(!self.stop.is_requested(), "stopped by a signal while waiting for {waiting_for}");
+        ensure!(
+            !self.time_left().is_zero(),
+            "the deadline passed while waiting for {waiting_for}. Run nfsprep again later, or raise --timeout."
+        );
+        Ok(())
+    }
+
+    /// Polls until `probe` has an answer: quickly at first, since most waits are short.
+    pub fn wait_for<T>(&self, what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            if let Some(answer) = probe()? {
+                return Ok(answer);
+            }
+            self.ensure_in_time(what)?;
+            std::thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(400)));
+        }
+    }
+
+    pub fn pause(&self, what: &str, length: Duration) -> Result<()> {
+        let end = Instant::now() + length;
+        self.wait_for(what, || Ok((Instant::now() >= end).then_some(())))
+    }
+
+    /// Runs `work` with the caller's root, on a thread that is left behind if it does not finish in time:
+    /// the caller's volumes may be hung NFS mounts.
+    pub fn in_callers_root<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // Each such thread shares the descriptor, so a second owner is one that is still stuck.
+        ensure!(Arc::strong_count(&self.caller_root) == 1, "it still does not answer. Is it a hung NFS mount?");
+        let root = Arc::clone(&self.caller_root);
+        let (sender, receiver) = mpsc::channel();
+        let attempt = move || {
+            let result = enter::change_root(&root).and_then(|()| work());
+            drop(root);
+            sender.send(result).ok();
+        };
+        std::thread::Builder::new().spawn(attempt).context("starting a thread")?;
+        receiver
+            .recv_timeout(patience.min(self.time_left()))
+            .map_err(|_| anyhow!("it does not answer. Is it a hung NFS mount?"))?
+    }
+
+    /// Closes the connection to systemd, whose socket lives until the runtime has had a few turns.
+    pub fn disconnect(&self) {
+        self.block_on(async {
+            drop(self.bus.take());
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        });
+    }
+}
+
+pub fn boot_id() -> Result<String> {
+    sysctl::read("kernel.random.boot_id")?
+        .context("the host has no /proc. With --host-root, mount the host's / recursively.")
+}

@@ -1,0 +1,96 @@
+//! Whether this process may and can reach the host. Each refusal names the pod field or the `sudo` that cures it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use caps::{CapSet, Capability};
+
+use super::{Door, files};
+
+const INITIAL_PID_NAMESPACE: u64 = 4_026_531_836;
+
+const TO_JOIN_NAMESPACES: &[Capability] =
+    &[Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_CHROOT, Capability::CAP_SYS_PTRACE];
+const TO_INSTALL_IN_A_CHROOT: &[Capability] = &[
+    Capability::CAP_SYS_CHROOT,
+    Capability::CAP_CHOWN,
+    Capability::CAP_DAC_OVERRIDE,
+    Capability::CAP_FOWNER,
+    Capability::CAP_SETUID,
+    Capability::CAP_SETGID,
+];
+
+/// `needs_network` names the jobs that only make sense in the host's network namespace.
+pub fn check(door: &Door, needs_network: &[&str]) -> Result<()> {
+    let user = nix::unistd::geteuid();
+    ensure!(
+        user.is_root(),
+        "nfsprep needs root, and runs as user {user}. Run it with sudo; in a pod, set `securityContext.runAsUser: 0` \
+         and `securityContext.privileged: true`."
+    );
+    if let Door::Root(_) = door {
+        return require(TO_INSTALL_IN_A_CHROOT);
+    }
+    require(TO_JOIN_NAMESPACES)?;
+    let namespace = |name: &str| {
+        files::identity(format!("/proc/1/ns/{name}"))
+            .context("PID 1 is out of reach. In a pod, set `securityContext.privileged: true` and `hostPID: true`")
+    };
+    ensure!(
+        is_a_hosts_pid_1(
+            namespace("pid")?.1,
+            Path::new("/proc/1/root/run/systemd/system").is_dir(),
+            std::process::id()
+        ),
+        "PID 1 is this container's, not the host's. Set `hostPID: true` in the pod's spec (with Docker, --pid=host)."
+    );
+    if !needs_network.is_empty() && namespace("net")? != files::identity("/proc/thread-self/ns/net")? {
+        bail!(
+            "this is not the host's network, which {} must see. Set `hostNetwork: true` in the pod's spec \
+             (with Docker, --network=host).",
+            needs_network.join(" and ")
+        );
+    }
+    Ok(())
+}
+
+pub fn require(needed: &[Capability]) -> Result<()> {
+    let held = caps::read(None, CapSet::Effective).context("reading capabilities")?;
+    let missing: Vec<String> =
+        needed.iter().filter(|capability| !held.contains(capability)).map(ToString::to_string).collect();
+    ensure!(
+        missing.is_empty(),
+        "nfsprep lacks {}. In a pod, set `securityContext.privileged: true`; on a host, run it with sudo.",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+/// Whether the node is a machine, real or virtual, and not itself a container.
+pub fn node_owns_its_kernel() -> Result<bool> {
+    Ok(files::identity("/proc/1/ns/pid")?.1 == INITIAL_PID_NAMESPACE)
+}
+
+/// A node that is itself a container (kind, LXC) has a PID namespace of its own, and is known by its systemd.
+/// A pod that mounts the host's `/run` shows that folder too, but there nfsprep itself is PID 1.
+fn is_a_hosts_pid_1(pid_namespace: u64, has_systemd: bool, own_pid: u32) -> bool {
+    pid_namespace == INITIAL_PID_NAMESPACE || (has_systemd && own_pid != 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whose_pid_1_it_is() {
+        for (case, namespace, systemd, pid, expected) in [
+            ("a machine without systemd", INITIAL_PID_NAMESPACE, false, 900, true),
+            ("a kind node", 4_026_532_200, true, 900, true),
+            ("a pod without hostPID", 4_026_532_200, false, 1, false),
+            ("a pod that shares its processes with pause", 4_026_532_200, false, 7, false),
+            ("a pod with the host's /run", 4_026_532_200, true, 1, false),
+        ] {
+            assert_eq!(is_a_hosts_pid_1(namespace, systemd, pid), expected, "{case}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The host's programs: found by absolute path, run with an argument list, no shell and none of the caller's environment.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::Host;
+
+/// The usual folders, then those of NixOS, and of systems whose `/usr` is read-only.
+const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin:\
+                    /run/wrappers/bin:/run/current-system/sw/bin:/run/current-system/sw/sbin:/opt/sbin:/opt/bin";
+
+/// All that a host program starts with. Its messages are read by nfsprep, so they must not be translated.
+pub const ENVIRONMENT: [(&str, &str); 2] = [("PATH", PATH), ("LC_ALL", "C")];
+
+const OUTPUT_LIMIT: u64 = 64 << 10;
+
+pub struct Finished {
+    pub status: ExitStatus,
+    /// Standard output and standard error, as they came.
+    pub output: String,
+}
+
+pub fn find(name: &str) -> Option<PathBuf> {
+    PATH.split(':').map(|folder| Path::new(folder).join(name)).find(|path| is_executable(path))
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0 && file.permissions().mode() & 0o111 != 0)
+}
+
+/// The program gets a process group of its own, so that Ctrl-C reaches nfsprep alone.
+pub fn command(program: &Path, arguments: &[impl AsRef<OsStr>], output: &File) -> Result<Command> {
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(ENVIRONMENT).current_dir("/").process_group(0);
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    Ok(command)
+}
+
+/// For short-lived programs that are safe to kill, as happens at the deadline.
+pub fn run(host: &Host, program: &Path, arguments: &[&str]) -> Result<Finished> {
+    let line = format!("`{} {}`", program.display(), arguments.join(" "));
+    let mut captured = File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC)?);
+    let mut child = command(program, arguments, &captured)?.spawn().with_context(|| format!("starting {line}"))?;
+    let status = host.wait_for(&line, || Ok(child.try_wait()?)).inspect_err(|_| {
+        child.kill().ok();
+        // One that is stuck in the kernel outlives the signal, so it is reaped on the side.
+        std::thread::spawn(move || child.wait());
+    })?;
+    let mut output = Vec::new();
+    captured.rewind()?;
+    captured.take(OUTPUT_LIMIT).read_to_end(&mut output)?;
+    Ok(Finished { status, output: String::from_utf8_lossy(&output).trim().to_owned() })
+}

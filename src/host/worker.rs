@@ -1,0 +1,77 @@
+//! The thread that has entered the host, as the main thread sees it. The main thread never waits for it beyond
+//! a deadline or a signal, so nfsprep can report and exit while a call is stuck in the kernel.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, sleep_until};
+
+use super::Host;
+use super::enter::{Door, enter};
+use crate::stop::Stop;
+
+/// How long past a deadline or a signal the thread has to say for itself what it was waiting for.
+const GRACE: Duration = Duration::from_millis(1500);
+
+type Call = Box<dyn FnOnce(&Result<Host>) + Send>;
+
+pub struct Worker {
+    calls: mpsc::Sender<Call>,
+    stop: Stop,
+}
+
+impl Worker {
+    /// A failure to enter is the result of every call.
+    pub fn spawn(door: Door, stop: &Stop) -> Result<Self> {
+        let (calls, mut queue) = mpsc::channel::<Call>(1);
+        let threads_stop = stop.clone();
+        let serve = move || {
+            let host = enter(&door, threads_stop);
+            while let Some(call) = queue.blocking_recv() {
+                call(&host);
+            }
+        };
+        std::thread::Builder::new().spawn(serve).context("starting the host thread")?;
+        Ok(Self { calls, stop: stop.clone() })
+    }
+
+    /// Has the thread let go of what one pass kept, so that the next one meets a restarted bus afresh.
+    pub fn end_pass(&self) {
+        self.calls.try_send(Box::new(|host| host.iter().for_each(Host::disconnect))).ok();
+    }
+
+    pub async fn call<T: Send + 'static>(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(&Host) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, answer) = oneshot::channel();
+        let call: Call = Box::new(move |host| {
+            // A call that was given up on while it queued behind a stuck one must not run late.
+            if !sender.is_closed() {
+                let host = host.as_ref().map_err(|error| anyhow!("{error:#}"));
+                let result = host.and_then(|host| {
+                    host.deadline.set(deadline);
+                    work(host)
+                });
+                sender.send(result).ok();
+            }
+        });
+        let answered = async {
+            self.calls.send(call).await.ok();
+            answer.await.context("the host thread ended")?
+        };
+        let stopped = async {
+            self.stop.requested().await;
+            sleep(GRACE).await;
+        };
+        tokio::select! {
+            result = answered => result,
+            () = stopped => bail!("stopped by a signal"),
+            () = sleep_until((deadline + GRACE).into()) => {
+                bail!("the deadline passed while the host did not answer. Look for a hung mount or disk, or raise --timeout.")
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! nfsd threads that a dead server left behind. They keep its ports, and its successor cannot serve over them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::adapters::nfsd::{self, Access, Control};
+use crate::adapters::systemd::Systemd;
+use crate::engine::{Action, Plan};
+use crate::exit::NotReady;
+use crate::host::{Host, process};
+use crate::settings::Settings;
+
+/// A server starts its threads before its daemon, so threads are orphans only if no sign of life comes for this long.
+const GRACE: Duration = Duration::from_secs(10);
+/// The grace while a container that has mounted nfsd for itself is alive, and so may only be slow to start.
+const GRACE_BESIDE_A_CONTAINER: Duration = Duration::from_secs(45);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+/// Watches threads that have no daemon until they either show life or are orphans beyond doubt.
+pub fn confirm(host: &Host) -> Result<bool> {
+    let started = Instant::now();
+    while !shows_life(host)? && threads_run()? {
+        let waited = started.elapsed();
+        if waited >= GRACE_BESIDE_A_CONTAINER || (waited >= GRACE && !a_container_has_nfsd_mounted()?) {
+            return Ok(true);
+        }
+        host.pause("a sign of life from the NFS server", BETWEEN_LOOKS)?;
+    }
+    Ok(false)
+}
+
+fn shows_life(host: &Host) -> Result<bool> {
+    let unit = Systemd::of(host).map(|systemd| systemd.unit("nfs-server.service")).transpose()?;
+    Ok(unit.is_some_and(|unit| unit.is_running()) || nfsd::server_daemon()?.is_some())
+}
+
+fn threads_run() -> Result<bool> {
+    match nfsd::access(None)? {
+        Access::NoModule => Ok(false),
+        Access::Open(control) => control.is_serving(),
+        Access::ThreadsWithoutMount => Ok(true),
+    }
+}
+
+/// A container has a `/proc` of its own, so a mount under it is none that it inherited from the host.
+fn a_container_has_nfsd_mounted() -> Result<bool> {
+    Ok(process::all()?.any(|process| {
+        Control::at(&process.path("root/proc/fs/nfsd")).is_some()
+            && !process.is_the_hosts()
+            && process.is_in_our_network()
+    }))
+}
+
+pub fn plan(settings: &Settings, plan: &mut Plan) -> Result<()> {
+    if !settings.stop_orphans {
+        return Err(NotReady::because(
+            "nfsd threads are running with no server: they are orphans of one that died, and keep the next one from serving. \
+             Run nfsprep with --stop-orphans. With --nfsd-mount transient, threads end with their container.",
+        ));
+    }
+    plan.act(Action::new("orphaned nfsd threads", "running", "stopped", stop));
+    Ok(())
+}
+
+fn stop(host: &Host) -> Result<()> {
+    ensure!(
+        !shows_life(host)?,
+        "a server has just started over the orphaned nfsd threads, so they are left running. Run nfsprep again."
+    );
+    match nfsd::access(None)? {
+        Access::Open(control) => control.stop_threads(),
+        Access::ThreadsWithoutMount => Control::detached()?.stop_threads(),
+        Access::NoModule => Ok(()),
+    }
+}

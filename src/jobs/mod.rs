@@ -1,0 +1,170 @@
+//! The jobs and the roles. A new job is a file here and a line in [`ALL`].
+
+pub mod disable_host_rpcbind;
+mod drop_in;
+pub mod ensure_nfs;
+pub mod load_nfsd;
+pub mod tune_inotify;
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Result, anyhow};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+
+use crate::engine::Plan;
+use crate::host::{Door, Host};
+use crate::settings::Settings;
+
+/// In the order in which they run, whatever order was typed.
+pub static ALL: [&Job; 4] = [&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
+
+/// Observes the host and adds what it finds to the plan. It changes nothing. If it fails, none of its plan is carried out.
+pub type Step = fn(&Host, &Settings, &mut Plan) -> Result<()>;
+
+pub struct Job {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub steps: &'static [Step],
+    pub needs_host_network: bool,
+    /// Whether `--host-root` applies to it.
+    pub can_chroot: bool,
+    /// A job that must have succeeded, if it was asked for too, before this one changes anything.
+    pub after: Option<&'static Job>,
+    /// Refuses the whole run, before any job changes anything.
+    pub admit: fn(&Host, &Settings) -> Result<()>,
+    /// Waits for work that an earlier run left going. The job's lock is held.
+    pub before_changes: fn(&Host) -> Result<()>,
+    /// Waits for work that would spoil a revert. The job's lock is not yet held.
+    pub before_revert: fn(&Host) -> Result<()>,
+    /// The units that it masks. `watch` listens to systemd about them.
+    pub masks: &'static [&'static str],
+    /// Whether `watch` should look again when the host's mounts change.
+    pub follows_mounts: bool,
+}
+
+impl Job {
+    /// What a job has unless it says otherwise.
+    const PLAIN: Self = Self {
+        name: "",
+        about: "",
+        steps: &[],
+        needs_host_network: false,
+        can_chroot: false,
+        after: None,
+        admit: |_, _| Ok(()),
+        before_changes: |_| Ok(()),
+        before_revert: |_| Ok(()),
+        masks: &[],
+        follows_mounts: false,
+    };
+
+    pub fn door(&self, settings: &Settings) -> Door {
+        settings.host_root.clone().filter(|_| self.can_chroot).map_or(Door::Namespaces, Door::Root)
+    }
+}
+
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    HostServer,
+    Client,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Server, Self::HostServer, Self::Client];
+
+    pub fn jobs(self) -> Vec<&'static Job> {
+        match self {
+            Self::Server => vec![&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB],
+            Self::HostServer => vec![&tune_inotify::JOB, &load_nfsd::JOB],
+            Self::Client => vec![&ensure_nfs::JOB],
+        }
+    }
+}
+
+/// What a user names on the command line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Name {
+    Role(Role),
+    Job(&'static Job),
+}
+
+impl Name {
+    fn all() -> impl Iterator<Item = Self> {
+        Role::ALL.map(Self::Role).into_iter().chain(ALL.map(Self::Job))
+    }
+
+    fn word_and_help(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Role(Role::Server) => {
+                ("server", "For an NFS server in a pod: tune-inotify, disable-host-rpcbind, load-nfsd")
+            }
+            Self::Role(Role::HostServer) => ("host-server", "For the host's own NFS server: tune-inotify, load-nfsd"),
+            Self::Role(Role::Client) => ("client", "For a node that mounts NFS: ensure-nfs"),
+            Self::Job(job) => (job.name, job.about),
+        }
+    }
+
+    pub fn choices() -> String {
+        Self::all().map(|name| name.word_and_help().0).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl FromStr for Name {
+    type Err = anyhow::Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        Self::all()
+            .find(|name| name.word_and_help().0 == word)
+            .ok_or_else(|| anyhow!("unknown job or role {word:?}; give one of: {}", Self::choices()))
+    }
+}
+
+pub fn name_parser() -> impl TypedValueParser<Value = Name> {
+    let choices = Name::all().map(Name::word_and_help).map(|(word, help)| PossibleValue::new(word).help(help));
+    PossibleValuesParser::new(choices).try_map(|word| word.parse::<Name>())
+}
+
+/// Each job that the names stand for, once, in running order.
+pub fn select(names: &[Name], settings: &Settings) -> Vec<&'static Job> {
+    let expand = |name: &Name| match *name {
+        Name::Role(role) => role.jobs(),
+        Name::Job(job) => vec![job],
+    };
+    let mut named: Vec<&Job> = names.iter().flat_map(expand).collect();
+    if settings.no_rpcbind && named.contains(&&ensure_nfs::JOB) {
+        named.push(&disable_host_rpcbind::JOB);
+    }
+    ALL.into_iter().filter(|job| named.contains(job)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_run_once_each_and_in_their_own_order() {
+        for (names, flags, expected) in [
+            ("client server load-nfsd", &[][..], "[tune-inotify, disable-host-rpcbind, load-nfsd, ensure-nfs]"),
+            ("host-server", &[], "[tune-inotify, load-nfsd]"),
+            ("client", &["--no-rpcbind"], "[disable-host-rpcbind, ensure-nfs]"),
+            ("tune-inotify", &["--no-rpcbind"], "[tune-inotify]"),
+        ] {
+            let names: Vec<Name> = names.split(' ').map(|name| name.parse().unwrap()).collect();
+            assert_eq!(format!("{:?}", select(&names, &Settings::with(flags))), expected);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What a pass found and did. The field names and the status words are the JSON report, and a released interface.
+
+mod recorder;
+pub mod text;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use self::recorder::Recorder;
+use crate::engine::{Change, Mode};
+use crate::exit::Exit;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    #[serde(skip)]
+    pub mode: Mode,
+    /// `None` if the host was never reached.
+    pub host: Option<String>,
+    /// Why the whole run was refused. Nothing was changed.
+    pub error: Option<String>,
+    pub jobs: Vec<JobReport>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct JobReport {
+    pub job: &'static str,
+    pub status: JobStatus,
+    pub items: Vec<Item>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+    pub error: Option<String>,
+    #[serde(skip)]
+    pub took: Duration,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobStatus {
+    /// There was nothing to do.
+    Ok,
+    Changed,
+    WouldChange,
+    /// `check` found something that `apply` would not cure.
+    NotReady,
+    RebootNeeded,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Item {
+    pub item: String,
+    pub status: ItemStatus,
+    /// `None` for a value that cannot be read yet.
+    pub before: Option<String>,
+    pub after: String,
+    pub ends_at_reboot: bool,
+    /// Why `revert` left it.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ItemStatus {
+    Ok,
+    Changed,
+    WouldChange,
+    Unknown,
+    Left,
+    Failed,
+}
+
+impl Item {
+    pub fn new(status: ItemStatus, item: &str, before: Option<&str>, after: &str) -> Self {
+        Self {
+            item: item.to_owned(),
+            status,
+            before: before.map(str::to_owned),
+            after: after.to_owned(),
+            ends_at_reboot: false,
+            reason: None,
+        }
+    }
+
+    pub fn of_change(change: &Change, status: ItemStatus, persist: bool) -> Self {
+        let (before, after) = change.before_and_after();
+        Self {
+            ends_at_reboot: change.ends_at_reboot(persist),
+            ..Self::new(status, &change.item(), Some(&before), &after)
+        }
+    }
+
+    pub fn left(item: String, value: String, why: &str) -> Self {
+        Self { reason: Some(why.to_owned()), ..Self::new(ItemStatus::Left, &item, Some(&value), &value) }
+    }
+
+    /// Made, or still to be made.
+    pub fn is_change(&self) -> bool {
+        matches!(self.status, ItemStatus::Changed | ItemStatus::WouldChange | ItemStatus::Unknown)
+    }
+}
+
+impl JobReport {
+    pub fn is_ready(&self) -> bool {
+        matches!(self.status, JobStatus::Ok | JobStatus::Changed)
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.items.iter().any(|item| item.status == ItemStatus::Changed)
+    }
+
+    /// Its error or else its changes, on one line.
+    pub fn summary(&self) -> String {
+        let describe =
+            |item: &Item| format!("{}: {} -> {}", item.item, item.before.as_deref().unwrap_or("unknown"), item.after);
+        self.error.clone().unwrap_or_else(|| {
+            self.items.iter().filter(|item| item.is_change()).map(describe).collect::<Vec<_>>().join("; ")
+        })
+    }
+}
+
+impl Report {
+    pub fn new(mode: Mode, host: Option<String>) -> Self {
+        Self { mode, host, error: None, jobs: Vec::new(), notes: Vec::new() }
+    }
+
+    pub fn refuse(&mut self, refusal: &anyhow::Error) {
+        self.error = Some(format!("{refusal:#}"));
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.jobs.iter().flat_map(|job| &job.items)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.items().any(Item::is_change)
+    }
+
+    /// Fails a job that passed, if a later look at it says that it no longer does.
+    pub fn replace_if_failed(&mut self, later: JobReport) {
+        if let Some(job) = self.jobs.iter_mut().find(|job| job.job == later.job && job.is_ready() && !later.is_ready())
+        {
+            job.status = JobStatus::Failed;
+            job.error = Some(format!("a later job undid it: {}", later.summary()));
+        }
+    }
+
+    pub fn note_what_ends_at_reboot(&mut self, root_is_volatile: bool, persist: bool) {
+        let changes = self.jobs.iter_mut().flat_map(|job| &mut job.items).filter(|item| item.is_change());
+        let mut any_ends = false;
+        for item in changes {
+            item.ends_at_reboot |= root_is_volatile;
+            any_ends |= item.ends_at_reboot;
+        }
+        let note = match (root_is_volatile, persist) {
+            (true, _) => {
+                "This host's root is volatile: all changes end at reboot, drop-ins too. Run nfsprep at every boot."
+            }
+            (false, false) => "Changes marked * end at reboot. Add --persist, or run nfsprep at every boot.",
+            (false, true) => {
+                "Changes marked * end at reboot even with --persist. The systemd unit or a DaemonSet brings them back."
+            }
+        };
+        self.notes.extend(any_ends.then(|| note.to_owned()));
+    }
+
+    /// Each failure, with the job that it belongs to.
+    pub fn failures(&self) -> Vec<String> {
+        let of_jobs = self.jobs.iter().filter_map(|job| Some(format!("{}: {}", job.job, job.error.as_ref()?)));
+        self.error.iter().cloned().chain(of_jobs).collect()
+    }
+
+    pub fn exit(&self) -> Exit {
+        let any = |status: JobStatus| self.jobs.iter().any(|job| job.status == status);
+        if self.error.is_some() || any(JobStatus::Failed) {
+            Exit::Failed
+        } else if any(JobStatus::NotReady)
+            || any(JobStatus::RebootNeeded)
+            || (self.mode == Mode::Check && any(JobStatus::WouldChange))
+        {
+            Exit::NotReady
+        } else {
+            Exit::Done
+        }
+    }
+
+    /// `exit` is the code that the process ends with, which `--on-failure` may have changed.
+    pub fn to_json(&self, exit: Exit) -> serde_json::Result<String> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            command: &'static str,
+            dry_run: bool,
+            status: JobStatus,
+            changed: bool,
+            exit_code: u8,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+        let (command, dry_run) = match self.mode {
+            Mode::Check => ("check", false),
+            Mode::Apply { dry_run } => ("apply", dry_run),
+            Mode::Revert { dry_run, .. } => ("revert", dry_run),
+        };
+        let worst = self.jobs.iter().map(|job| job.status).max();
+        let status = worst.filter(|_| self.error.is_none()).unwrap_or(JobStatus::Failed);
+        let changed = self.jobs.iter().any(JobReport::has_changed);
+        serde_json::to_string_pretty(&Json { command, dry_run, status, changed, exit_code: exit as u8, report: self })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::exit::NotReady;
+    use crate::jobs::tune_inotify;
+
+    #[test]
+    fn exit_codes() {
+        let (apply, dry_run) = (Mode::Apply { dry_run: false }, Mode::Apply { dry_run: true });
+        type Outcome = fn() -> anyhow::Result<()>;
+        let (fine, broken): (Outcome, Outcome) = (|| Ok(()), || anyhow::bail!("no answer"));
+        let (blocked, reboot): (Outcome, Outcome) =
+            (|| Err(NotReady::because("port held")), || Err(NotReady::until_reboot("new kernel")));
+        for (mode, item, outcome, expected) in [
+            (Mode::Check, ItemStatus::Ok, fine, 0),
+            (Mode::Check, ItemStatus::WouldChange, fine, 3),
+            (Mode::Check, ItemStatus::Unknown, fine, 3),
+            (Mode::Check, ItemStatus::Ok, blocked, 3),
+            (Mode::Check, ItemStatus::WouldChange, broken, 1),
+            (dry_run, ItemStatus::WouldChange, fine, 0),
+            (dry_run, ItemStatus::WouldChange, blocked, 1),
+            (apply, ItemStatus::Changed, fine, 0),
+            (apply, ItemStatus::Changed, blocked, 1),
+            (apply, ItemStatus::Ok, reboot, 3),
+        ] {
+            let recorder = Recorder::new(&tune_inotify::JOB);
+            recorder.item(Item::new(item, "limit", Some("1"), "2"));
+            let mut report = Report::new(mode, None);
+            report.jobs.push(recorder.finish(outcome(), mode, Duration::ZERO));
+            assert_eq!(report.exit() as u8, expected, "{report:?}");
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The TOML configuration file. Its keys and their rules are those of the flags.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Command;
+use toml::{Spanned, Value};
+
+use super::load::flags_only;
+use crate::host::files;
+use crate::jobs::Name;
+
+const DEFAULT_PATH: &str = "/etc/nfsprep/config.toml";
+const JOBS: &str = "jobs";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct ConfigFile {
+    /// Each setting's argument id, with its value as the flag would take it.
+    pub values: Vec<(clap::Id, String)>,
+    pub jobs: Vec<Name>,
+}
+
+impl ConfigFile {
+    pub fn read(named: Option<&Path>) -> Result<Self> {
+        let path = named.unwrap_or(Path::new(DEFAULT_PATH));
+        let parsed = match files::read_bounded(path) {
+            Err(error) if named.is_none() && error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            Err(error) => Err(anyhow!("{error}. Give --config a readable TOML file, saved as UTF-8.")),
+            Ok(text) => Self::parse(&text),
+        };
+        parsed.with_context(|| format!("configuration file {}", path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+            let line = line(error.span().unwrap_or_default().start);
+            anyhow!(
+                "line {line}: {}. Write each setting once, as key = value, with text in straight quotes.",
+                error.message()
+            )
+        })?;
+        let mut flags = flags_only();
+        let mut file = Self::default();
+        for (key, value) in &table {
+            file.take(&mut flags, key.get_ref(), value).with_context(|| format!("line {}", line(key.span().start)))?;
+        }
+        Ok(file)
+    }
+
+    fn take(&mut self, flags: &mut Command, key: &str, value: &Value) -> Result<()> {
+        if key == JOBS {
+            self.jobs = words(value)?.iter().map(|name| name.parse()).collect::<Result<_>>()?;
+            return Ok(());
+        }
+        let keys = flags.get_arguments().filter(|arg| !["config", "help"].contains(&arg.get_id().as_str()));
+        let keys: BTreeMap<_, _> = keys.filter_map(|arg| Some((arg.get_long()?, arg.get_id().clone()))).collect();
+        let Some(id) = keys.get(key).cloned() else {
+            // Long keys are compared by their beginning, which keeps the refusal quick.
+            let shown: String = key.chars().take(64).collect();
+            let likeness = |known: &&str| (strsim::jaro_winkler(known, &shown.to_lowercase()) * 1e6) as u32;
+            let nearest = keys.into_keys().chain([JOBS]).max_by_key(likeness).unwrap_or(JOBS);
+            bail!("unknown key {shown:?}. The nearest valid key is \"{nearest}\"; the file has no [sections].");
+        };
+        let text = match words(value)?.as_slice() {
+            [word] => word.clone(),
+            list if key == "nfs-versions" => list.join(","),
+            _ => bail!("\"{key}\" takes one value, not a list"),
+        };
+        if let Err(error) = flags.try_get_matches_from_mut([format!("--{key}={text}")]) {
+            let choices = error.get(clap::error::ContextKind::ValidValue).map(|valid| format!("give one of: {valid}"));
+            let rule = choices.or_else(|| std::error::Error::source(&error).map(ToString::to_string));
+            bail!("bad value {text:?} for \"{key}\": {}", rule.unwrap_or_else(|| error.kind().to_string()));
+        }
+        self.values.push((id, text));
+        Ok(())
+    }
+}
+
+fn words(value: &Value) -> Result<Vec<String>> {
+    let word = |value: &Value| match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        // Debug keeps the `.0` that tells version 4.0 from 4.
+        Value::Float(number) => Ok(format!("{number:?}")),
+        Value::Boolean(on) => Ok(on.to_string()),
+        other => Err(anyhow!("a {} is no valid value here; give text, a number, true or false", other.type_str())),
+    };
+    match value {
+        Value::Array(list) => list.iter().map(word).collect(),
+        single => Ok(vec![word(single)?]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str =
+        "# a node\njobs = [\"client\", \"tune-inotify\"]\nnfs-versions = [3, 4.0]\npersist = true\ntimeout = 90\n";
+
+    #[test]
+    fn values_become_what_their_flags_take() {
+        let file = ConfigFile::parse(CLEAN).unwrap();
+        let values: Vec<_> = file.values.iter().map(|(id, value)| (id.as_str(), value.as_str())).collect();
+        assert_eq!(values, [("nfs_versions", "3,4.0"), ("persist", "true"), ("timeout", "90")]);
+        assert_eq!(file.jobs, ["client".parse().unwrap(), "tune-inotify".parse().unwrap()]);
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let windows = CLEAN.replace('\n', "\r\n");
+        for saved in [format!("\u{feff}{CLEAN}"), format!("\u{feff}{windows}"), windows, CLEAN.trim_end().to_owned()] {
+            assert_eq!(ConfigFile::parse(&saved).unwrap(), ConfigFile::parse(CLEAN).unwrap(), "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_the_cure() {
+        for (text, expected) in [
+            (
+                "\ninotify_watches = 1",
+                "line 2: unknown key \"inotify_watches\". The nearest valid key is \"inotify-watches\"",
+            ),
+            ("\u{feff}\r\n\r\njob = []", "line 3: unknown key \"job\". The nearest valid key is \"jobs\""),
+            ("force = true\n[watch]\ninterval = 1", "line 2: unknown key \"watch\""),
+            ("config = \"/a\"", "line 1: unknown key \"config\""),
+            ("nfsd-mount = \"hots\"", "line 1: bad value \"hots\" for \"nfsd-mount\": give one of: host, transient"),
+            ("lockd-port = 70000", "line 1: bad value \"70000\" for \"lockd-port\": give a port from 1 to 65535"),
+            ("force = \"maybe\"", "line 1: bad value \"maybe\" for \"force\""),
+            ("state-dir = [\"/a\", \"/b\"]", "line 1: \"state-dir\" takes one value"),
+            ("jobs = [\"sever\"]", "line 1: unknown job or role \"sever\""),
+            ("force = true\nforce = true", "line 2: duplicate key"),
+            ("\n\ntimeout = 10m", "line 3: "),
+        ] {
+            let error = format!("{:#}", ConfigFile::parse(text).unwrap_err());
+            assert!(error.starts_with(expected), "{text:?} gave {error}");
+        }
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        let error = format!("{:#}", ConfigFile::read(Some(Path::new("/dev/zero"))).unwrap_err());
+        assert!(error.contains("larger than 1 MiB"), "{error}");
+    }
+}

@@ -1,0 +1,149 @@
+//! Every setting, defined once: a flag, an `NFSPREP_*` variable and a configuration key, in that order of precedence.
+
+mod file;
+mod load;
+mod values;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+
+pub use self::load::{Invocation, load};
+use crate::adapters::nfsd::Versions;
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Settings", about = None, long_about = None)]
+pub struct Settings {
+    /// The least fs.inotify.max_user_instances; a higher value stays
+    #[arg(long, global = true, env = "NFSPREP_INOTIFY_INSTANCES", value_name = "N", default_value = "512")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub inotify_instances: u32,
+
+    /// The least fs.inotify.max_user_watches; a higher value stays
+    #[arg(long, global = true, env = "NFSPREP_INOTIFY_WATCHES", value_name = "N", default_value = "524288")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub inotify_watches: u32,
+
+    /// The versions to serve: the kernel's form, or a list of what is on, such as 3 or 3,4.1,4.2
+    #[arg(long, global = true, env = "NFSPREP_NFS_VERSIONS", value_name = "VERSIONS", allow_hyphen_values = true)]
+    #[arg(default_value = "-2 +3 -4 -4.1 -4.2")]
+    pub nfs_versions: Versions,
+
+    /// The NFS state folder as the caller sees it: the pod's volume in a pod
+    #[arg(long, global = true, env = "NFSPREP_STATE_DIR", value_name = "DIR", default_value = "/var/lib/nfs")]
+    #[arg(value_parser = values::absolute_path)]
+    pub state_dir: PathBuf,
+
+    /// Whether /proc/fs/nfsd stays mounted on the host
+    #[arg(long, global = true, env = "NFSPREP_NFSD_MOUNT", value_name = "MODE", default_value = "host")]
+    pub nfsd_mount: NfsdMount,
+
+    /// Pin lockd to this TCP and UDP port
+    #[arg(long, global = true, env = "NFSPREP_LOCKD_PORT", value_name = "PORT")]
+    #[arg(value_parser = values::lockd_port)]
+    pub lockd_port: Option<u16>,
+
+    /// Stop nfsd threads that a dead server left behind
+    #[arg(long, global = true, env = "NFSPREP_STOP_ORPHANS")]
+    pub stop_orphans: bool,
+
+    /// Mask rpcbind even though the host's own NFS server needs it
+    #[arg(long, global = true, env = "NFSPREP_FORCE")]
+    pub force: bool,
+
+    /// What a failure of apply does to the exit code
+    #[arg(long, global = true, env = "NFSPREP_ON_FAILURE", value_name = "MODE", default_value = "fail")]
+    pub on_failure: OnFailure,
+
+    /// Have ensure-nfs chroot into this folder and enter no namespace
+    #[arg(long, global = true, env = "NFSPREP_HOST_ROOT", value_name = "DIR", value_parser = values::absolute_path)]
+    pub host_root: Option<PathBuf>,
+
+    /// Install this package instead of the distribution's usual NFS client
+    #[arg(long, global = true, env = "NFSPREP_PACKAGE", value_name = "NAME", value_parser = values::package_name)]
+    pub package: Option<String>,
+
+    /// Finish an interrupted dpkg run before installing
+    #[arg(long, global = true, env = "NFSPREP_REPAIR_PACKAGES")]
+    pub repair_packages: bool,
+
+    /// For NFSv4-only clients: add disable-host-rpcbind to ensure-nfs, so that port 111 never opens
+    #[arg(long, global = true, env = "NFSPREP_NO_RPCBIND")]
+    pub no_rpcbind: bool,
+
+    /// Also write the drop-ins that bring the settings back at boot
+    #[arg(long, global = true, env = "NFSPREP_PERSIST")]
+    pub persist: bool,
+
+    /// The deadline of one pass over the jobs
+    #[arg(long, global = true, env = "NFSPREP_TIMEOUT", value_name = "TIME", default_value = "10m")]
+    #[arg(value_parser = values::duration)]
+    pub timeout: Duration,
+
+    /// The form of the report on stdout
+    #[arg(long, short, global = true, env = "NFSPREP_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+
+    /// The form of the log on stderr
+    #[arg(long, global = true, env = "NFSPREP_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: Format,
+
+    /// The configuration file [default: /etc/nfsprep/config.toml, if it exists]
+    #[arg(long, global = true, env = "NFSPREP_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// The time between two checks
+    #[arg(long, global = true, env = "NFSPREP_INTERVAL", value_name = "TIME", default_value = "60s")]
+    #[arg(value_parser = values::duration, help_heading = WATCH)]
+    pub interval: Duration,
+
+    /// Serve /healthz, /readyz and /metrics on this IP address and port
+    #[arg(long, global = true, env = "NFSPREP_LISTEN", value_name = "ADDR", help_heading = WATCH)]
+    #[arg(value_parser = values::listen_address)]
+    pub listen: Option<SocketAddr>,
+
+    /// Report conditions and events on this Kubernetes Node
+    #[arg(long, global = true, env = "NFSPREP_NODE_NAME", value_name = "NODE", help_heading = WATCH)]
+    #[arg(value_parser = values::node_name)]
+    pub node_name: Option<String>,
+
+    /// Remove this taint from the Node once it is verified ready; needs --node-name
+    #[arg(long, global = true, env = "NFSPREP_STARTUP_TAINT", value_name = "KEY", help_heading = WATCH)]
+    #[arg(value_parser = values::taint_key)]
+    pub startup_taint: Option<String>,
+}
+
+const WATCH: &str = "Settings of watch";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum NfsdMount {
+    /// Leave it mounted, but add no mount beside a running server
+    Host,
+    /// Mount it detached, write and let go; remove a leftover host mount once no server runs
+    Transient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OnFailure {
+    /// Exit 1
+    Fail,
+    /// Report the failure and exit 0
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[cfg(test)]
+impl Settings {
+    /// The defaults with these flags on top, whatever the environment holds.
+    pub fn with(flags: &[&str]) -> Self {
+        use clap::FromArgMatches;
+        Self::from_arg_matches(&load::flags_only().try_get_matches_from(flags).unwrap()).unwrap()
+    }
+}

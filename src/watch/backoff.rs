@@ -1,0 +1,88 @@
+//! When a job may next be applied: not at once after a failure, nor while something keeps undoing it.
+
+use std::time::{Duration, Instant};
+
+const AFTER_FIRST_FAILURE: Duration = Duration::from_secs(5);
+const AFTER_FIRST_FIGHT: Duration = Duration::from_secs(15);
+const LONGEST: Duration = Duration::from_secs(600);
+/// So many repairs in a row that did not hold make a fight.
+pub const REPAIRS_TO_A_FIGHT: u32 = 5;
+const SHORTEST_HOLD: Duration = Duration::from_secs(30);
+
+pub struct Backoff {
+    /// A repair has held once the job is still ready this long after it.
+    hold: Duration,
+    failures: u32,
+    repairs: u32,
+    last_repair: Option<Instant>,
+    not_before: Option<Instant>,
+}
+
+impl Backoff {
+    pub fn new(interval: Duration) -> Self {
+        Self { hold: SHORTEST_HOLD.max(interval / 2), failures: 0, repairs: 0, last_repair: None, not_before: None }
+    }
+
+    /// When the wait ends, if there is one.
+    pub fn until(&self, now: Instant) -> Option<Instant> {
+        self.not_before.filter(|&end| end > now)
+    }
+
+    pub fn seen_ready(&mut self, now: Instant) {
+        self.failures = 0;
+        if self.last_repair.is_none_or(|repair| now - repair >= self.hold) {
+            self.repairs = 0;
+        }
+        if self.repairs < REPAIRS_TO_A_FIGHT {
+            self.not_before = None;
+        }
+    }
+
+    pub fn failed(&mut self, now: Instant) -> Duration {
+        self.failures += 1;
+        self.wait(now, AFTER_FIRST_FAILURE, self.failures - 1)
+    }
+
+    /// The wait before the next repair, if this one was part of a fight.
+    pub fn repaired(&mut self, now: Instant) -> Option<Duration> {
+        (self.failures, self.repairs, self.last_repair) = (0, self.repairs + 1, Some(now));
+        self.repairs.checked_sub(REPAIRS_TO_A_FIGHT).map(|rounds| self.wait(now, AFTER_FIRST_FIGHT, rounds))
+    }
+
+    fn wait(&mut self, now: Instant, first: Duration, doublings: u32) -> Duration {
+        let wait = first.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST);
+        self.not_before = Some(now + wait);
+        wait
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn failures_double_the_wait_up_to_ten_minutes_and_a_success_ends_it() {
+        let (mut backoff, now) = (Backoff::new(MINUTE), Instant::now());
+        let waits: Vec<u64> = (0..40).map(|_| backoff.failed(now).as_secs()).collect();
+        assert_eq!((&waits[..9], waits[39]), (&[5, 10, 20, 40, 80, 160, 320, 600, 600][..], 600));
+        assert_eq!(backoff.until(now), Some(now + LONGEST));
+        backoff.seen_ready(now);
+        assert_eq!((backoff.until(now), backoff.failed(now).as_secs()), (None, 5));
+    }
+
+    #[test]
+    fn only_repairs_that_do_not_hold_make_a_fight() {
+        for (held_for, expected) in [(1, [None, None, None, None, Some(15), Some(30)]), (60, [None; 6])] {
+            let (mut backoff, mut now) = (Backoff::new(MINUTE), Instant::now());
+            let waits = [(); 6].map(|()| {
+                let wait = backoff.repaired(now);
+                now += Duration::from_secs(held_for);
+                backoff.seen_ready(now);
+                wait.map(|wait| wait.as_secs())
+            });
+            assert_eq!(waits, expected, "held for {held_for} s");
+        }
+    }
+}
