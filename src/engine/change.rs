@@ -76,7 +76,6 @@ impl Change {
     }
 
     pub(super) fn perform(&self, host: &Host) -> Result<()> {
-        crate::crash::point();
         match self {
             Self::Set { setting, after, .. } => setting.write(host, after),
             Self::Do(action) => (action.perform)(host),

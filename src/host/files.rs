@@ -77,6 +77,7 @@ pub fn replace(path: &Path, content: &str, mode: u32) -> Result<()> {
         file.sync_all()?;
         crash::point();
         fs::rename(&unfinished, path)?;
+        crash::point();
         sync_parent(path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&unfinished))).with_context(|| format!("writing {}", path.display()))
