@@ -45,6 +45,9 @@ pub enum Command {
         /// Also undo a mask of rpcbind that nfsprep did not make, such as a shell script's
         #[arg(long)]
         unmask_rpcbind: bool,
+        /// After a success, wait for SIGTERM instead of exiting: for a DaemonSet, whose pods may not end
+        #[arg(long)]
+        stay: bool,
     },
     /// Apply, stay resident and repair drift
     Watch(Names),

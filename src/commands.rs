@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::agent::gate;
 use crate::cli::{Command, DryRun};
 use crate::engine::{Engine, Mode};
 use crate::exit::Exit;
@@ -16,6 +17,7 @@ use crate::{log, watch};
 
 enum Task {
     OnePass(Mode, Vec<&'static Job>),
+    Revert { mode: Mode, jobs: Vec<&'static Job>, stay: bool },
     Watch(Vec<&'static Job>),
 }
 
@@ -50,11 +52,17 @@ fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Sett
         Command::LoadNfsd(dry_run) => apply(&[Name::Job(&load_nfsd::JOB)], dry_run)?,
         Command::EnsureNfs(dry_run) => apply(&[Name::Job(&ensure_nfs::JOB)], dry_run)?,
         Command::Check(names) => Task::OnePass(Mode::Check, select(&names.names)?),
-        Command::Watch(names) => Task::Watch(select(&names.names)?),
-        Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind } => {
+        Command::Watch(names) => {
+            let jobs = select(&names.names)?;
+            if cli.settings.node_name.is_some() {
+                gate::require_a_role(&jobs)?;
+            }
+            Task::Watch(jobs)
+        }
+        Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
             let mut names = if names.is_empty() { jobs::ALL.map(Name::Job).to_vec() } else { names };
             names.extend(unmask_rpcbind.then_some(Name::Job(&disable_host_rpcbind::JOB)));
-            Task::OnePass(Mode::Revert { dry_run, unmask_rpcbind }, select(&names)?)
+            Task::Revert { mode: Mode::Revert { dry_run, unmask_rpcbind }, jobs: select(&names)?, stay }
         }
     };
     Ok((task, cli.settings))
@@ -76,11 +84,24 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
         let stop = Stop::on_signals()?;
         match task {
             Task::OnePass(mode, jobs) => one_pass(mode, &jobs, &settings, &stop).await,
+            Task::Revert { mode, jobs, stay } => revert(mode, &jobs, stay, &settings, &stop).await,
             Task::Watch(jobs) => watch::run(&jobs, &settings, &stop).await.map(|()| Exit::Done),
         }
     });
     runtime.shutdown_background();
     exit
+}
+
+async fn revert(mode: Mode, jobs: &[&'static Job], stay: bool, settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
+    let exit = one_pass(mode, jobs, settings, stop).await?;
+    // Also after a revert that failed halfway: the node is then no longer verified either.
+    if let (Some(node), Mode::Revert { dry_run: false, .. }) = (&settings.node_name, mode) {
+        gate::remove_conditions(node, jobs).await?;
+    }
+    if stay && exit == Exit::Done {
+        stop.requested().await;
+    }
+    Ok(exit)
 }
 
 async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {

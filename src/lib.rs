@@ -1,6 +1,7 @@
 //! Gets a Linux node ready for NFS, verifies it, and can undo its work.
 
 pub mod adapters;
+mod agent;
 pub mod cli;
 pub mod commands;
 mod crash;

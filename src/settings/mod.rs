@@ -104,7 +104,7 @@ pub struct Settings {
     #[arg(value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
 
-    /// Report conditions and events on this Kubernetes Node
+    /// Report conditions and events on this Kubernetes Node; revert removes the conditions
     #[arg(long, global = true, env = "NFSPREP_NODE_NAME", value_name = "NODE", help_heading = WATCH)]
     #[arg(value_parser = values::node_name)]
     pub node_name: Option<String>,

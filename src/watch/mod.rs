@@ -33,7 +33,8 @@ struct Watch<'a> {
 /// Fails only if the host is out of reach from the start. It returns once nfsprep is told to stop.
 pub async fn run(jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<()> {
     let engine = Engine::enter(settings, jobs, stop).await?;
-    let (status, _published) = watch::channel(Status::new(jobs));
+    let (status, published) = watch::channel(Status::new(jobs));
+    crate::agent::start(settings, published)?;
     let mut announcements = Vec::new();
     for &job in jobs {
         // Without it, only revert's reminder is lost.

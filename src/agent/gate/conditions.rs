@@ -1,0 +1,104 @@
+//! Which Node conditions a status amounts to.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::shorten;
+use crate::agent::obstacles;
+use crate::jobs::{Job, ensure_nfs, load_nfsd};
+use crate::watch::status::{JobStatus, Status};
+
+const CLIENT: &str = "NFSClientReady";
+const SERVER: &str = "NFSServerReady";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    status: String,
+    reason: String,
+    message: String,
+    last_transition_time: Option<String>,
+}
+
+impl Condition {
+    fn of(kind: &str, jobs: &[&JobStatus]) -> Self {
+        let obstacles = obstacles(jobs.iter().copied());
+        let (status, reason, message) = if obstacles.is_empty() {
+            let names: Vec<_> = jobs.iter().map(|job| job.job.name).collect();
+            ("True", "Verified", format!("ready: {}", names.join(", ")))
+        } else if jobs.iter().any(|job| job.ready == Some(false)) {
+            ("False", "NotReady", obstacles.join("; "))
+        } else {
+            ("Unknown", "Checking", obstacles.join("; "))
+        };
+        let message = shorten(&message);
+        Self { kind: kind.into(), status: status.into(), reason: reason.into(), message, last_transition_time: None }
+    }
+
+    pub fn is_among(&self, present: &[Self]) -> bool {
+        present.iter().any(|old| old.kind == self.kind && old.status == self.status && old.message == self.message)
+    }
+
+    /// The transition time moves only with the status, also across restarts of the pod.
+    pub fn to_patch(&self, present: &[Self], now: &str) -> Value {
+        let unchanged = present.iter().find(|old| old.kind == self.kind && old.status == self.status);
+        json!({
+            "type": self.kind,
+            "status": self.status,
+            "reason": self.reason,
+            "message": self.message,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": unchanged.and_then(|old| old.last_transition_time.as_deref()).unwrap_or(now),
+        })
+    }
+}
+
+/// `ensure-nfs` makes a client and `load-nfsd` a server. The other jobs count for the server, if there is one: a
+/// client with `--no-rpcbind` must not write the condition of another pod.
+pub fn wanted(status: &Status) -> Vec<Condition> {
+    let watches = |wanted: &Job| status.jobs.iter().any(|job| job.job == wanted);
+    let serves = watches(&load_nfsd::JOB);
+    let (client, server): (Vec<_>, Vec<_>) = status.jobs.iter().partition(|job| !serves || job.job == &ensure_nfs::JOB);
+    let client = watches(&ensure_nfs::JOB).then(|| Condition::of(CLIENT, &client));
+    client.into_iter().chain(serves.then(|| Condition::of(SERVER, &server))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::status_of;
+
+    #[test]
+    fn each_role_has_its_own_condition() {
+        let check = |jobs: &[(&str, Option<bool>)], expected: &[&str]| {
+            let line = |c: Condition| format!("{} {} {} {}", c.kind, c.status, c.reason, c.message);
+            assert_eq!(wanted(&status_of(jobs)).into_iter().map(line).collect::<Vec<_>>(), expected);
+        };
+        let (yes, no) = (Some(true), Some(false));
+        check(&[("tune-inotify", yes)], &[]);
+        check(&[("ensure-nfs", None)], &["NFSClientReady Unknown Checking ensure-nfs: being checked"]);
+        check(
+            &[("disable-host-rpcbind", no), ("ensure-nfs", yes)],
+            &["NFSClientReady False NotReady disable-host-rpcbind: why"],
+        );
+        check(
+            &[("tune-inotify", no), ("load-nfsd", None), ("ensure-nfs", yes)],
+            &[
+                "NFSClientReady True Verified ready: ensure-nfs",
+                "NFSServerReady False NotReady tune-inotify: why; load-nfsd: being checked",
+            ],
+        );
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let condition = &wanted(&status_of(&[("ensure-nfs", Some(true))]))[0];
+        for (kind, status, expected) in [(CLIENT, "True", "then"), (CLIENT, "False", "now"), (SERVER, "True", "now")] {
+            let old = serde_json::from_value(json!({"type": kind, "status": status, "lastTransitionTime": "then"}));
+            let patch = condition.to_patch(&[old.unwrap()], "now");
+            assert_eq!((&patch["lastTransitionTime"], &patch["lastHeartbeatTime"]), (&json!(expected), &json!("now")));
+        }
+    }
+}

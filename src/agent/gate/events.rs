@@ -1,0 +1,82 @@
+//! An Event for each repair and failure, kept until the API server takes it.
+
+use std::collections::VecDeque;
+
+use serde_json::{Value, json};
+
+use super::{now, shorten};
+use crate::watch::status::Status;
+
+/// Past this many, the oldest are dropped. The metrics still count them.
+const MAX_WAITING: usize = 32;
+
+#[derive(Default)]
+pub struct Events {
+    /// Each job's repairs and failures that have their Event.
+    counted: Vec<[u64; 2]>,
+    pub waiting: VecDeque<Value>,
+}
+
+impl Events {
+    pub fn note(&mut self, node: &str, status: &Status) {
+        self.counted.resize(status.jobs.len(), [0, 0]);
+        for (job, counted) in status.jobs.iter().zip(&mut self.counted) {
+            let kinds = [
+                ("Normal", "Repaired", job.repairs, &job.last_repair),
+                ("Warning", "RepairFailed", job.failures, &job.last_failure),
+            ];
+            for ((severity, reason, total, text), counted) in kinds.into_iter().zip(counted) {
+                if total > *counted {
+                    let message = format!("{}: {text}", job.job.name);
+                    self.waiting.push_back(event(node, severity, reason, &message, total - *counted));
+                    *counted = total;
+                }
+            }
+        }
+        self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
+    }
+}
+
+fn event(node: &str, severity: &str, reason: &str, message: &str, count: u64) -> Value {
+    let now = now();
+    json!({
+        // Named here, so that sending it again after a lost reply makes no second Event.
+        "metadata": {"name": format!("nfsprep.{:016x}", fastrand::u64(..))},
+        // As in the kubelet's Events, the name stands for the UID. `kubectl describe node` looks for that.
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
+        "source": {"component": "nfsprep", "host": node},
+        "type": severity,
+        "reason": reason,
+        "message": shorten(message),
+        "count": count,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::status_of;
+
+    #[test]
+    fn each_count_is_told_once_and_an_outage_keeps_the_newest() {
+        let mut status = status_of(&[("ensure-nfs", Some(false))]);
+        let mut events = Events::default();
+        (status.jobs[0].repairs, status.jobs[0].last_repair) = (2, "installed".into());
+        events.note("node1", &status);
+        events.note("node1", &status);
+        let told = |event: &Value| json!([event["reason"], event["message"], event["count"]]);
+        assert_eq!(
+            events.waiting.iter().map(told).collect::<Vec<_>>(),
+            [json!(["Repaired", "ensure-nfs: installed", 2])]
+        );
+
+        for failure in 1..=100 {
+            (status.jobs[0].failures, status.jobs[0].last_failure) = (failure, format!("try {failure}"));
+            events.note("node1", &status);
+        }
+        assert_eq!(events.waiting.len(), MAX_WAITING);
+        assert_eq!(told(events.waiting.back().unwrap()), json!(["RepairFailed", "ensure-nfs: try 100", 1]));
+    }
+}

@@ -1,0 +1,163 @@
+//! `--node-name`: the Node's conditions, its Events, and the start-up taint.
+
+mod api;
+mod conditions;
+mod events;
+mod pace;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, bail, ensure};
+use prometheus_client::metrics::counter::Counter;
+use serde_json::{Value, json};
+use tokio::sync::watch::Receiver;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use self::api::{Api, Node, Refusal, is_conflict};
+use self::events::Events;
+use super::obstacles;
+use crate::jobs::Job;
+use crate::watch::status::Status;
+
+/// How long a first pass may take before the condition says Unknown. A restart on a ready node then changes nothing.
+const FIRST_VERDICT: Duration = Duration::from_secs(5);
+const TAINT_ATTEMPTS: usize = 5;
+const MAX_MESSAGE_CHARS: usize = 1024;
+
+/// Refuses jobs that amount to no condition.
+pub fn require_a_role(jobs: &[&'static Job]) -> Result<()> {
+    ensure!(
+        !conditions::wanted(&Status::new(jobs)).is_empty(),
+        "--node-name reports on a role, and these jobs make none. Watch client, server or host-server."
+    );
+    Ok(())
+}
+
+pub fn start(node: &str, taint: Option<String>, status: Receiver<Status>, failures: Counter) {
+    tokio::spawn(Gate { name: node.to_owned(), taint, status, events: Events::default(), seen: None }.run(failures));
+}
+
+/// Takes the conditions of these jobs off the Node: after `revert`, they would go on saying that it is ready.
+pub async fn remove_conditions(node: &str, jobs: &[&'static Job]) -> Result<()> {
+    let conditions = conditions::wanted(&Status::new(jobs));
+    if conditions.is_empty() {
+        return Ok(());
+    }
+    let deletions = conditions.iter().map(|condition| json!({"type": condition.kind, "$patch": "delete"})).collect();
+    let remove = async { Api::connect(node, fastrand::usize(..64)).await?.patch_conditions(deletions).await };
+    remove.await.map(drop).with_context(|| format!("cannot remove nfsprep's conditions from the Node {node}"))
+}
+
+struct Gate {
+    name: String,
+    taint: Option<String>,
+    status: Receiver<Status>,
+    events: Events,
+    /// The Node as the API server last showed it. Forgotten at each failure.
+    seen: Option<Node>,
+}
+
+impl Gate {
+    async fn run(mut self, failures: Counter) {
+        // However the wait ends, the first round says what is known by then.
+        let known = |status: &Status| status.jobs.iter().all(|job| job.ready.is_some());
+        drop(timeout(FIRST_VERDICT, self.status.wait_for(known)).await);
+        let (mut failed_rounds, mut last_complaint) = (0, String::new());
+        loop {
+            let pause = match self.report(failed_rounds).await {
+                Ok(()) => {
+                    if failed_rounds > 0 {
+                        tracing::info!("the Node {} is up to date again", self.name);
+                    }
+                    (failed_rounds, last_complaint) = (0, String::new());
+                    pace::heartbeat()
+                }
+                Err(error) => {
+                    let complaint = format!("{error:#}");
+                    if complaint != last_complaint {
+                        tracing::warn!("cannot report on the Node {}, and will try again: {complaint}", self.name);
+                    }
+                    let pause = pace::retry(failed_rounds, error.is::<Refusal>());
+                    (failed_rounds, last_complaint, self.seen) = (failed_rounds + 1, complaint, None);
+                    failures.inc();
+                    pause
+                }
+            };
+            let next_round = Instant::now() + pause;
+            sleep(pace::LEAST_PAUSE).await;
+            self.events.note(&self.name, &self.status.borrow());
+            // News ends the wait for a heartbeat, but not a back-off.
+            while failed_rounds > 0 || !self.has_news() {
+                match timeout_at(next_round, self.status.changed()).await {
+                    Ok(Ok(())) => self.events.note(&self.name, &self.status.borrow()),
+                    Ok(Err(_)) => return,
+                    Err(_) => break,
+                }
+            }
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        let Some(node) = &self.seen else { return true };
+        let wanted = conditions::wanted(&self.status.borrow());
+        !self.events.waiting.is_empty()
+            || wanted.iter().any(|condition| !condition.is_among(&node.status.conditions))
+            || self.taint_to_lift(node).is_some()
+    }
+
+    /// One round. With nothing new it is a single request, whose reply also shows a taint that was put back.
+    async fn report(&mut self, attempt: u32) -> Result<()> {
+        self.events.note(&self.name, &self.status.borrow());
+        let name = self.name.clone();
+        let api = Api::connect(&name, attempt as usize).await?;
+        let node = match self.seen.take() {
+            Some(node) => node,
+            None => api.node().await?,
+        };
+        let (wanted, now) = (conditions::wanted(&self.status.borrow()), now());
+        let patches = wanted.iter().map(|condition| condition.to_patch(&node.status.conditions, &now));
+        let node = api.patch_conditions(Value::Array(patches.collect())).await?;
+        self.seen = Some(self.lift_taint(&api, node).await?);
+        while let Some(event) = self.events.waiting.front() {
+            match api.create_event(event).await {
+                Err(error) if is_conflict(&error) => {}
+                Err(error) if !error.is::<Refusal>() => return Err(error),
+                // A quota on Events, say, must not hold back the condition and the taint.
+                Err(error) => tracing::warn!("dropped an Event: {error:#}"),
+                Ok(()) => {}
+            }
+            self.events.waiting.pop_front();
+        }
+        Ok(())
+    }
+
+    fn taint_to_lift(&self, node: &Node) -> Option<&str> {
+        self.taint.as_deref().filter(|key| node.has_taint(key) && obstacles(&self.status.borrow().jobs).is_empty())
+    }
+
+    /// Controllers edit a new Node's taints at the same moment, so a conflict is usual.
+    async fn lift_taint(&self, api: &Api<'_>, mut node: Node) -> Result<Node> {
+        for _ in 0..TAINT_ATTEMPTS {
+            let Some(key) = self.taint_to_lift(&node) else { return Ok(node) };
+            match api.remove_taint(&node, key).await {
+                Ok(lifted) if lifted.has_taint(key) => bail!("an admission webhook keeps the taint {key} on the Node"),
+                Ok(lifted) => {
+                    tracing::info!("removed the taint {key} from the Node {}", self.name);
+                    return Ok(lifted);
+                }
+                Err(error) if is_conflict(&error) => node = api.node().await?,
+                Err(error) => return Err(error),
+            }
+        }
+        bail!("the Node changed during each of {TAINT_ATTEMPTS} attempts to remove the taint")
+    }
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+/// A message can end in a package manager's output, and every watcher of Nodes gets a copy.
+fn shorten(message: &str) -> String {
+    message.chars().take(MAX_MESSAGE_CHARS).collect()
+}

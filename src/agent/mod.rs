@@ -1,0 +1,48 @@
+//! What `watch` tells the outside world: Kubernetes, Prometheus and systemd.
+//!
+//! Each part is a task on the main thread that reads the loop's published status. The loop never waits for one.
+
+mod endpoints;
+pub mod gate;
+mod metrics;
+mod notify;
+
+use anyhow::Result;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::watch::Receiver;
+
+use crate::settings::Settings;
+use crate::watch::status::{JobStatus, Status};
+
+/// Starts the parts that the settings and the environment ask for. They end with the runtime.
+pub fn start(settings: &Settings, status: Receiver<Status>) -> Result<()> {
+    let api_failures = Counter::default();
+    if let Some(address) = settings.listen {
+        endpoints::start(address, status.clone(), api_failures.clone())?;
+    }
+    if let Some(node) = &settings.node_name {
+        gate::start(node, settings.startup_taint.clone(), status.clone(), api_failures);
+    }
+    notify::start(status);
+    Ok(())
+}
+
+/// One line for each job that is not verified ready.
+fn obstacles<'a>(jobs: impl IntoIterator<Item = &'a JobStatus>) -> Vec<String> {
+    let obstacle = |job: &JobStatus| match job.ready {
+        Some(true) => None,
+        Some(false) => Some(format!("{}: {}", job.job.name, job.message)),
+        None => Some(format!("{}: being checked", job.job.name)),
+    };
+    jobs.into_iter().filter_map(obstacle).collect()
+}
+
+#[cfg(test)]
+fn status_of(jobs: &[(&str, Option<bool>)]) -> Status {
+    let named = |name| *crate::jobs::ALL.iter().find(|job| job.name == name).expect("a job's name");
+    let mut status = Status::new(&jobs.iter().map(|job| named(job.0)).collect::<Vec<_>>());
+    for (job, (_, ready)) in status.jobs.iter_mut().zip(jobs) {
+        (job.ready, job.message) = (*ready, "why".into());
+    }
+    status
+}

@@ -1,0 +1,65 @@
+//! Readiness, status and the watchdog of a `Type=notify` unit. Outside such a unit, nothing is sent.
+
+use sd_notify::NotifyState;
+use tokio::sync::watch::Receiver;
+
+use super::obstacles;
+use crate::watch::status::Status;
+
+pub fn start(status: Receiver<Status>) {
+    if let Some(deadline) = sd_notify::watchdog_enabled() {
+        tokio::spawn(async move {
+            loop {
+                send(&[NotifyState::Watchdog]);
+                tokio::time::sleep(deadline / 3).await;
+            }
+        });
+    }
+    tokio::spawn(report(status));
+}
+
+/// The unit has started once the first pass is over, whatever it found: what is ordered after the unit then goes
+/// on, and a node that cannot be made ready is retried with back-off, not killed at the start timeout.
+async fn report(mut status: Receiver<Status>) {
+    let mut told = String::new();
+    while status.wait_for(|status| status.passes > 0).await.is_ok() {
+        let line = status_line(&status.borrow_and_update());
+        if line != told {
+            send(&[NotifyState::Status(&line), NotifyState::Ready]);
+            told = line;
+        }
+        if status.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// A newline would start another assignment of the protocol, and systemd drops a message over 4096 bytes.
+fn status_line(status: &Status) -> String {
+    let obstacles = obstacles(&status.jobs);
+    if obstacles.is_empty() {
+        return "The node is ready".into();
+    }
+    format!("Not ready: {}", obstacles.join("; ")).replace(char::is_control, " ").chars().take(500).collect()
+}
+
+fn send(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::status_of;
+
+    #[test]
+    fn a_tools_output_stays_one_short_line() {
+        let mut status = status_of(&[("ensure-nfs", Some(false))]);
+        status.jobs[0].message = format!("E: no\nMAINPID=1\n{}", "é".repeat(5000));
+        let line = status_line(&status);
+        assert!(line.starts_with("Not ready: ensure-nfs: E: no MAINPID=1 é"), "{line}");
+        assert_eq!(line.chars().count(), 500);
+    }
+}
