@@ -2,6 +2,7 @@
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::doctor;
 use crate::jobs::{self, Name};
 use crate::settings::Settings;
 
@@ -12,7 +13,7 @@ Exit codes:
   0  done and verified, or ready; also a dry run that found changes
   1  failed, refused, or could not tell
   2  bad usage or configuration; nothing was touched
-  3  not ready, or a reboot is needed";
+  3  not ready, doctor found a problem, or a reboot is needed";
 
 /// Gets a Linux node ready for NFS, verifies it, and can undo its work
 #[derive(Debug, Parser)]
@@ -51,6 +52,8 @@ pub enum Command {
     },
     /// Apply, stay resident and repair drift
     Watch(Names),
+    /// Say why NFS does not work on this node, or from here to a server; change nothing
+    Doctor(Doctor),
     /// Short for: apply tune-inotify
     TuneInotify(DryRun),
     /// Short for: apply disable-host-rpcbind
@@ -73,4 +76,16 @@ pub struct DryRun {
     /// Show what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    pub names: Names,
+    /// Probe this server over the network instead; needs no root
+    #[arg(long, value_name = "HOST", value_parser = doctor::parse_server, conflicts_with = "names")]
+    pub server: Option<String>,
+    /// Also ask whether this client may mount this path of the server
+    #[arg(long, value_name = "PATH", value_parser = doctor::parse_export, requires = "server", conflicts_with = "names")]
+    pub export: Option<String>,
 }

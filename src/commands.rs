@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use crate::agent::gate;
-use crate::cli::{Command, DryRun};
+use crate::cli::{Command, Doctor, DryRun};
+use crate::doctor::{self, Diagnosis};
 use crate::engine::{Engine, Mode};
 use crate::exit::Exit;
 use crate::jobs::{self, Job, Name, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
@@ -19,6 +20,8 @@ enum Task {
     OnePass(Mode, Vec<&'static Job>),
     Revert { mode: Mode, jobs: Vec<&'static Job>, stay: bool },
     Watch(Vec<&'static Job>),
+    ExamineNode(Vec<&'static Job>),
+    ExamineServer { host: String, export: Option<String> },
 }
 
 pub fn run() -> Exit {
@@ -59,6 +62,8 @@ fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Sett
             }
             Task::Watch(jobs)
         }
+        Command::Doctor(Doctor { server: Some(host), export, .. }) => Task::ExamineServer { host, export },
+        Command::Doctor(Doctor { names, .. }) => Task::ExamineNode(select(&names.names)?),
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
             let mut names = if names.is_empty() { jobs::ALL.map(Name::Job).to_vec() } else { names };
             names.extend(unmask_rpcbind.then_some(Name::Job(&disable_host_rpcbind::JOB)));
@@ -81,11 +86,17 @@ fn usage_error(error: &anyhow::Error) -> Exit {
 fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")?;
     let exit = runtime.block_on(async {
-        let stop = Stop::on_signals()?;
         match task {
-            Task::OnePass(mode, jobs) => one_pass(mode, &jobs, &settings, &stop).await,
-            Task::Revert { mode, jobs, stay } => revert(mode, &jobs, stay, &settings, &stop).await,
-            Task::Watch(jobs) => watch::run(&jobs, &settings, &stop).await.map(|()| Exit::Done),
+            Task::Revert { mode, jobs, stay } => revert(mode, &jobs, stay, &settings, &Stop::on_signals()?).await,
+            Task::OnePass(mode, jobs) => one_pass(mode, &jobs, &settings, &Stop::on_signals()?).await,
+            Task::Watch(jobs) => watch::run(&jobs, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done),
+            Task::ExamineNode(jobs) => {
+                diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
+            }
+            // Its calls block this thread, so a signal keeps its default action.
+            Task::ExamineServer { host, export } => {
+                diagnose(doctor::examine_server(&host, export.as_deref()), &settings).await
+            }
         }
     });
     runtime.shutdown_background();
@@ -128,6 +139,18 @@ async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, s
     };
     print(&text)?;
     Ok(exit)
+}
+
+async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Settings) -> Result<Exit> {
+    log::start_spinner();
+    log::show_activity("doctor");
+    let diagnosis = examination.await;
+    log::stop_spinner();
+    print(&match settings.output {
+        Format::Text => diagnosis.text(),
+        Format::Json => diagnosis.json(),
+    })?;
+    Ok(diagnosis.exit())
 }
 
 /// A reader that has seen enough, as `head` does, changes nothing about how the run went.

@@ -29,9 +29,7 @@ pub async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
     let answer = async { ask_dns(TokioResolver::builder_tokio().context("reading /etc/resolv.conf")?, name).await };
     match answer.await {
         Err(_) if nix::unistd::gethostname().is_ok_and(|own| own.eq_ignore_ascii_case(host)) => Ok(loopback()),
-        answer => answer.with_context(|| {
-            format!("cannot resolve {host:?}. Check the spelling, add it to /etc/hosts, or give its address")
-        }),
+        answer => answer.with_context(|| format!("cannot resolve {host:?}")),
     }
 }
 

@@ -4,10 +4,11 @@
 
 mod checks;
 mod finding;
+mod node;
 mod remote;
 mod report;
-pub mod survey;
+mod survey;
 
-pub use finding::Status;
+pub use node::examine_node;
 pub use remote::{examine_server, parse_export, parse_server};
 pub use report::Diagnosis;

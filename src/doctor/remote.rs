@@ -64,11 +64,14 @@ fn attempt(endpoint: Endpoint, ask: impl FnOnce(&mut Client) -> rpc::Result<Acce
     Ok(Attempt { from_reserved_port: client.has_reserved_port(), access: ask(&mut client)? })
 }
 
-pub fn examine_server(host: &str, export: Option<&str>) -> Result<Diagnosis> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let addresses = runtime.block_on(resolver::resolve(host))?;
-    let survey = first_that_answers(addresses.into_iter().map(Target::new)).context("the server has no address")?;
-    Ok(diagnose(host, survey, export))
+pub async fn examine_server(host: &str, export: Option<&str>) -> Diagnosis {
+    let survey = resolver::resolve(host).await.and_then(|addresses| {
+        first_that_answers(addresses.into_iter().map(Target::new)).context("the server has no address")
+    });
+    match survey {
+        Ok(survey) => diagnose(host, survey, export),
+        Err(error) => Diagnosis { subject: host.to_owned(), findings: judge(checks::NAME, &error), survey: None },
+    }
 }
 
 /// Like a mount, goes on to a name's next address while there is no sign of life. Failing all, reports on the first.
@@ -102,7 +105,7 @@ mod tests {
     use crate::adapters::rpc::Protocol;
     use crate::adapters::rpc::mock::{self, Port, Reader, Writer};
     use crate::adapters::rpc::portmap::Registration;
-    use crate::doctor::Status;
+    use crate::doctor::finding::Status;
 
     fn target(port: u16) -> Target {
         Target { address: [127, 0, 0, 1].into(), portmapper_port: port, nfs_port: port, timeout: mock::PATIENCE }
@@ -167,7 +170,7 @@ mod tests {
         let (dead, alive) = (target(closed.address.port()), v3_server("/srv/a"));
         assert_eq!(first_that_answers([dead, alive].into_iter()).unwrap().target.nfs_port, alive.nfs_port);
         let diagnosis = diagnose("nas", first_that_answers([dead].into_iter()).unwrap(), Some("/srv/a"));
-        assert_eq!(diagnosis.exit_code(), 3);
+        assert_eq!(diagnosis.exit() as u8, 3);
         assert!(diagnosis.text().contains("connection refused"), "{}", diagnosis.text());
     }
 

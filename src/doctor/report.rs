@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::finding::{Finding, Status};
 use super::survey::Survey;
+use crate::exit::Exit;
 
 pub struct Diagnosis {
     /// The node or server that was examined.
@@ -20,11 +21,11 @@ impl Diagnosis {
         self.findings.iter().map(|finding| finding.verdict.status).max().unwrap_or(Status::CouldNotTell)
     }
 
-    pub fn exit_code(&self) -> u8 {
+    pub fn exit(&self) -> Exit {
         match self.status() {
-            Status::Ok | Status::Warning => 0,
-            Status::CouldNotTell => 1,
-            Status::Problem => 3,
+            Status::Ok | Status::Warning => Exit::Done,
+            Status::CouldNotTell => Exit::Failed,
+            Status::Problem => Exit::NotReady,
         }
     }
 
@@ -60,6 +61,7 @@ impl Diagnosis {
             "command": "doctor",
             "subject": self.subject,
             "status": self.status(),
+            "exit_code": self.exit() as u8,
             "findings": self.findings,
             "rpc": self.survey.as_ref().map(listings),
         });

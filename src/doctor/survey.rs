@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
-use std::{panic, thread};
 
 use crate::adapters::rpc::mount::{self, Export};
 use crate::adapters::rpc::portmap::{self, Registration};
 use crate::adapters::rpc::{self, Endpoint, Program, Protocol, nfs4};
+use crate::jobs::load_nfsd::orphans;
 
 /// The services whose registrations are tested. Whatever else a server lists is never called.
 const SERVICES: [Program; 5] = [Program::PORTMAPPER, Program::NFS, Program::MOUNTD, Program::STATD, Program::LOCKD];
@@ -21,12 +21,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(address: IpAddr) -> Self {
-        Self {
-            address,
-            portmapper_port: rpc::PORTMAPPER_PORT,
-            nfs_port: rpc::NFS_PORT,
-            timeout: Duration::from_secs(5),
-        }
+        Self { address, portmapper_port: rpc::PORTMAPPER_PORT, nfs_port: rpc::NFS_PORT, timeout: rpc::TIMEOUT }
     }
 
     pub fn endpoint(self, protocol: Protocol, port: u16) -> Endpoint {
@@ -138,6 +133,10 @@ impl Survey {
         self.answering(Program::NFS).any(|service| service.version == version)
     }
 
+    pub fn lacks_only_the_nfs_registration(&self) -> bool {
+        self.serves(3) && self.registrations.as_deref().is_ok_and(orphans::only_mountd_registered)
+    }
+
     /// Such a server needs no portmapper, mountd, statd or lockd.
     pub fn is_v4_only(&self) -> bool {
         self.serves(4) && !self.serves(3) && !self.serves(2)
@@ -154,11 +153,6 @@ impl Survey {
     }
 }
 
-/// All at once, so that a host that drops every packet costs one timeout.
 fn ping_all(target: Target, services: impl Iterator<Item = (Registration, Option<u32>)>) -> Vec<Ping> {
-    thread::scope(|scope| {
-        let calls: Vec<_> =
-            services.map(|(service, minor)| scope.spawn(move || Ping::send(target, service, minor))).collect();
-        calls.into_iter().map(|call| call.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
-    })
+    rpc::at_once(services, |(service, minor)| Ping::send(target, service, minor))
 }

@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use crate::crash;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 
-/// Device and inode, links followed.
+/// Device and inode, links followed. No file server is asked: a process may have its root on a hung NFS mount.
 pub fn identity(path: impl AsRef<Path>) -> Result<(u64, u64)> {
     let path = path.as_ref();
-    let metadata = fs::metadata(path).with_context(|| format!("reading {}", path.display()))?;
-    Ok((metadata.dev(), metadata.ino()))
+    let found = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO)
+        .with_context(|| format!("reading {}", path.display()))?;
+    Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino))
 }
 
 /// `None` where the path does not exist.

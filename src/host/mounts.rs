@@ -28,7 +28,7 @@ fn parse(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>>
     text.lines().filter(wanted).map(mount).collect()
 }
 
-fn unescape(path: &str) -> PathBuf {
+pub fn unescape(path: &str) -> PathBuf {
     path.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\").into()
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -10,6 +11,7 @@ use procfs::net::TcpState;
 use procfs::{ProcError, ProcResult};
 
 use super::process::{self, Process};
+use super::sysctl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
@@ -37,6 +39,13 @@ pub fn listeners() -> Result<Vec<Listener>> {
 
 pub fn listeners_on(port: u16) -> Result<Vec<Listener>> {
     Ok(listeners()?.into_iter().filter(|listener| listener.address.port() == port).collect())
+}
+
+/// The ports that the kernel hands to sockets that ask for none.
+pub fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
+    let range = sysctl::read("net.ipv4.ip_local_port_range")?.unwrap_or_default();
+    let (first, last) = range.split_once('\t').context("reading net.ipv4.ip_local_port_range")?;
+    Ok(first.parse()?..=last.parse()?)
 }
 
 /// A kernel without IPv6 lacks its tables.

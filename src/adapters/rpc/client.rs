@@ -21,6 +21,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn new(address: SocketAddr, protocol: Protocol) -> Self {
+        Self { address, protocol, timeout: super::TIMEOUT }
+    }
+
     pub fn connect(self) -> Result<Client> {
         self.open(false)
     }

@@ -14,13 +14,23 @@ mod tests;
 mod transport;
 mod xdr;
 
-use std::{fmt, io};
+use std::time::Duration;
+use std::{fmt, io, panic, thread};
 
 pub use client::{Client, Endpoint};
 use serde::Serialize;
 
 pub const PORTMAPPER_PORT: u16 = 111;
 pub const NFS_PORT: u16 = 2049;
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Makes each call on a thread of its own, so that any number of silent ports cost one timeout.
+pub fn at_once<T: Send, R: Send>(items: impl Iterator<Item = T>, call: impl Fn(T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let calls: Vec<_> = items.map(|item| scope.spawn(|| call(item))).collect();
+        calls.into_iter().map(|call| call.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+    })
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,9 +1,9 @@
 //! The portmapper (RFC 1833), which knows the port of each RPC service on its host.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use super::xdr::{Reader, Writer};
-use super::{Client, Error, Program, Protocol, Result};
+use super::{Client, Endpoint, Error, PORTMAPPER_PORT, Program, Protocol, Result};
 
 pub const MAX_REGISTRATIONS: usize = 1024;
 const MAX_TEXT: usize = 255;
@@ -19,6 +19,11 @@ pub struct Registration {
     pub version: u32,
     pub protocol: Protocol,
     pub port: u16,
+}
+
+/// This machine's own portmapper.
+pub fn local() -> Endpoint {
+    Endpoint::new((Ipv4Addr::LOCALHOST, PORTMAPPER_PORT).into(), Protocol::Tcp)
 }
 
 /// What is registered on TCP and UDP, in the address family by which `client` is connected.

@@ -1,13 +1,43 @@
 //! The tables of checks. Each runs from top to bottom.
 
+mod client;
+mod inotify;
+mod jobs;
 mod mount;
+mod server;
 mod services;
 #[cfg(test)]
 mod tests;
 
+pub use self::jobs::NotGathered;
 use super::finding::Check;
+use super::node::client::Client;
+use super::node::inotify::Inotify;
+use super::node::ports::HeldPort;
+use super::node::server::Server;
 use super::remote::MountTrial;
 use super::survey::Survey;
+use crate::jobs::{disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
+use crate::report::Report;
+
+/// All that `check` says.
+pub const JOBS: &[Check<Report>] = &[
+    Check { id: "preflight", judge: jobs::preflight },
+    Check { id: "tune-inotify", judge: |report| jobs::job(report, &tune_inotify::JOB) },
+    Check { id: "disable-host-rpcbind", judge: |report| jobs::job(report, &disable_host_rpcbind::JOB) },
+    Check { id: "load-nfsd", judge: |report| jobs::job(report, &load_nfsd::JOB) },
+    Check { id: "ensure-nfs", judge: |report| jobs::job(report, &ensure_nfs::JOB) },
+];
+
+/// Stands in for a table whose facts could not be read.
+pub const GATHERING: &[Check<NotGathered>] = &[Check { id: "gathering", judge: jobs::gathering }];
+
+pub const INOTIFY: &[Check<Inotify>] = &[
+    Check { id: "inotify-instances", judge: inotify::instances },
+    Check { id: "inotify-watches", judge: inotify::watches },
+];
+
+pub const RPCBIND: &[Check<Vec<HeldPort>>] = &[Check { id: "host-rpcbind", judge: |held| server::host_rpcbind(held) }];
 
 /// For any server, be it this node or another.
 pub const SERVICES: &[Check<Survey>] = &[
@@ -18,6 +48,27 @@ pub const SERVICES: &[Check<Survey>] = &[
     Check { id: "nfs-registered", judge: services::nfs_registered },
     Check { id: "exports", judge: services::exports },
 ];
+
+pub const SERVER: &[Check<Server>] = &[
+    Check { id: "ports", judge: server::ports },
+    Check { id: "orphans", judge: server::orphans },
+    Check { id: "host-nfsd-mount", judge: server::host_nfsd_mount },
+    Check { id: "versions-overwritten", judge: server::versions_overwritten },
+    Check { id: "lock-services", judge: server::lock_services },
+    Check { id: "lockd-port", judge: server::lockd_port },
+    Check { id: "nfs-udp", judge: server::nfs_udp },
+    Check { id: "re-export", judge: server::re_export },
+];
+
+pub const CLIENT: &[Check<Client>] = &[
+    Check { id: "client-kernel", judge: client::kernel_support },
+    Check { id: "kernel-faults", judge: client::kernel_faults },
+    Check { id: "client-locks", judge: client::locks },
+    Check { id: "port-111-open", judge: client::port_111_open },
+    Check { id: "mounted-servers", judge: client::mounted_servers },
+];
+
+pub const NAME: &[Check<anyhow::Error>] = &[Check { id: "server-name", judge: services::server_name }];
 
 /// For another machine's server. On its own node, more can be told about the same things.
 pub const FROM_AFAR: &[Check<Survey>] = &[Check { id: "lock-services", judge: services::lock_services }];

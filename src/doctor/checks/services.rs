@@ -43,6 +43,13 @@ fn v3_fault(survey: &Survey) -> Status {
     if survey.serves(4) { Status::Warning } else { Status::Problem }
 }
 
+pub fn server_name(error: &anyhow::Error) -> Option<Verdict> {
+    Some(Verdict::could_not_tell(
+        format!("{error:#}"),
+        "check the spelling, add the name to /etc/hosts, or give the address",
+    ))
+}
+
 pub fn portmapper(survey: &Survey) -> Option<Verdict> {
     let port = survey.target.portmapper_port;
     Some(match &survey.registrations {
@@ -134,7 +141,7 @@ pub fn nfs_registered(survey: &Survey) -> Option<Verdict> {
     if !survey.serves(3) || !survey.is_registered(Program::MOUNTD) {
         return None;
     }
-    Some(if survey.registered(Program::NFS).any(|entry| entry.version == 3) {
+    Some(if !survey.lacks_only_the_nfs_registration() {
         Verdict::ok("NFSv3 is registered with the portmapper")
     } else {
         Verdict::problem(

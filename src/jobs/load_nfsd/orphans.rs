@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::adapters::nfsd::{self, Access, Control};
+use crate::adapters::rpc::Program;
+use crate::adapters::rpc::portmap::{self, Registration};
 use crate::adapters::systemd::Systemd;
 use crate::engine::{Action, Plan};
 use crate::exit::NotReady;
@@ -16,6 +18,7 @@ const GRACE: Duration = Duration::from_secs(10);
 /// The grace while a container that has mounted nfsd for itself is alive, and so may only be slow to start.
 const GRACE_BESIDE_A_CONTAINER: Duration = Duration::from_secs(45);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const ITEM: &str = "orphaned nfsd threads";
 
 /// Watches threads that have no daemon until they either show life or are orphans beyond doubt.
 pub fn confirm(host: &Host) -> Result<bool> {
@@ -59,7 +62,7 @@ pub fn plan(settings: &Settings, plan: &mut Plan) -> Result<()> {
              Run nfsprep with --stop-orphans. With --nfsd-mount transient, threads end with their container.",
         ));
     }
-    plan.act(Action::new("orphaned nfsd threads", "running", "stopped", stop));
+    plan.act(Action::new(ITEM, "running", "stopped", stop));
     Ok(())
 }
 
@@ -68,9 +71,55 @@ fn stop(host: &Host) -> Result<()> {
         !shows_life(host)?,
         "a server has just started over the orphaned nfsd threads, so they are left running. Run nfsprep again."
     );
+    stop_threads()
+}
+
+fn stop_threads() -> Result<()> {
     match nfsd::access(None)? {
         Access::Open(control) => control.stop_threads(),
         Access::ThreadsWithoutMount => Control::detached()?.stop_threads(),
         Access::NoModule => Ok(()),
     }
+}
+
+/// What this node's rpcbind lists. Nothing, if none answers.
+pub(super) fn registrations() -> Vec<Registration> {
+    portmap::local().connect().and_then(|mut client| portmap::dump(&mut client)).unwrap_or_default()
+}
+
+/// Threads register only when they start, so those of a dead server are unknown to its successor's rpcbind, while the
+/// successor's mountd is known. An rpcbind that restarted beside a live server knows neither.
+pub fn only_mountd_registered(registrations: &[Registration]) -> bool {
+    registrations.iter().any(|entry| entry.program == Program::MOUNTD)
+        && !registrations.iter().any(|entry| entry.program == Program::NFS)
+}
+
+/// Watches threads that serve NFSv3 beside a container's daemon, until they register or are orphans beyond doubt.
+pub(super) fn confirm_under_successor(host: &Host) -> Result<bool> {
+    let started = Instant::now();
+    while only_mountd_registered(&registrations()) && threads_run()? {
+        if started.elapsed() >= GRACE {
+            return Ok(true);
+        }
+        host.pause("nfs to be registered with rpcbind", BETWEEN_LOOKS)?;
+    }
+    Ok(false)
+}
+
+pub(super) fn plan_under_successor(settings: &Settings, plan: &mut Plan) -> Result<()> {
+    if !settings.stop_orphans {
+        return Err(NotReady::because(
+            "the NFS server was restarted over orphans, nfsd threads that its predecessor left behind, so nfs is not \
+             registered and clients cannot mount. Run nfsprep with --stop-orphans, then restart the server.",
+        ));
+    }
+    plan.act(Action::new(ITEM, "running", "stopped", |_| {
+        ensure!(
+            only_mountd_registered(&registrations()),
+            "the server has just changed, so its nfsd threads are left running. Run nfsprep again."
+        );
+        stop_threads()
+    }));
+    plan.warn("the server that was started over the orphans has no threads of its own. Restart it once more.");
+    Ok(())
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{MODULES, lockd};
+use super::MODULES;
+use crate::adapters::lockd;
 use crate::adapters::modules::config::Config;
 use crate::adapters::modules::{self, Presence};
 use crate::adapters::nfsd::nfs_conf::{self, NfsConf};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::orphans;
+use super::{lockd, orphans};
 use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions};
 use crate::engine::setting::{MOUNTED, NOT_MOUNTED, either};
 use crate::engine::{Plan, Setting};
@@ -43,12 +43,22 @@ pub fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
              Run `mount -t nfsd nfsd {MOUNT_POINT}` on the host, and leave it there."
         );
     }
+    // NFSv4 needs no rpcbind, so it is no sign of anything that rpcbind does not list it.
+    let serves_v3 = is_serving && versions.is_some_and(|versions| versions.has_any(Versions::V3));
+    let registrations = if serves_v3 { orphans::registrations() } else { Vec::new() };
+    if orphans::only_mountd_registered(&registrations)
+        && daemon.as_ref().is_some_and(|daemon| !daemon.is_the_hosts())
+        && orphans::confirm_under_successor(host)?
+    {
+        return orphans::plan_under_successor(settings, plan);
+    }
     let server = match (is_serving, daemon) {
         (true, _) => Server::Serving,
         (false, Some(_)) => Server::Starting,
         (false, None) => Server::None,
     };
-    plan_for(Seen { server, mounted_on_host, versions }, settings, plan)
+    plan_for(Seen { server, mounted_on_host, versions }, settings, plan)?;
+    lockd::keep_registered(&registrations, plan)
 }
 
 fn plan_for(seen: Seen, settings: &Settings, plan: &mut Plan) -> Result<()> {

@@ -1,0 +1,61 @@
+//! The kernel's lock daemon for NFSv3. It registers with rpcbind only when it starts, and the kernel publishes its
+//! ports nowhere else.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+
+use super::rpc::{self, Endpoint, Program, Protocol, portmap};
+use crate::host::sockets::{self, Listener};
+use crate::host::sysctl;
+
+/// Each is a parameter of the module and, once that is loaded, a sysctl under `fs.nfs`.
+pub const PARAMETERS: [&str; 2] = ["nlm_tcpport", "nlm_udpport"];
+const VERSIONS: [u32; 3] = [1, 3, 4];
+/// Four sockets are lockd's.
+const MAX_CANDIDATES: usize = 32;
+
+/// The ports that lockd takes when it next starts, on TCP and UDP. 0 is any.
+pub fn pins() -> Result<[u16; 2]> {
+    let pin = |parameter| anyhow::Ok(sysctl::read_number(&format!("fs.nfs.{parameter}"))?.unwrap_or(0).try_into()?);
+    Ok([pin(PARAMETERS[0])?, pin(PARAMETERS[1])?])
+}
+
+/// lockd's sockets in this network: those of the kernel's own, on a pinned or ephemeral port, that answer as lockd.
+pub fn find() -> Result<Vec<Listener>> {
+    let (pins, ephemeral) = (pins()?, sockets::ephemeral_ports()?);
+    let mut candidates = sockets::listeners()?;
+    candidates.retain(|Listener { address, .. }| {
+        address.ip().is_unspecified() && (pins.contains(&address.port()) || ephemeral.contains(&address.port()))
+    });
+    let holders = sockets::holders(&candidates, &[])?;
+    let kernels = candidates.into_iter().filter(|socket| !holders.contains_key(&socket.inode)).take(MAX_CANDIDATES);
+    let answering =
+        rpc::at_once(kernels, |socket| over_loopback(&socket).ping(Program::LOCKD, 1).is_ok().then_some(socket));
+    Ok(answering.into_iter().flatten().collect())
+}
+
+/// Tells the local portmapper of these sockets, as lockd would have if it had started after it.
+pub fn register(sockets: &[Listener]) -> Result<()> {
+    let mut client = portmap::local().connect_reserved().context("connecting to rpcbind")?;
+    for socket in sockets {
+        let lockd = over_loopback(socket);
+        // A kernel may be built without the highest version.
+        for version in VERSIONS.into_iter().filter(|&version| lockd.ping(Program::LOCKD, version).is_ok()) {
+            let accepted = portmap::register(&mut client, Program::LOCKD, version, lockd.protocol, socket.address);
+            ensure!(
+                accepted == Ok(true),
+                "rpcbind did not register lockd ({}). Unmount this node's NFSv3 mounts, and restart the NFS server.",
+                accepted.err().map_or("it declined".to_owned(), |error| error.to_string())
+            );
+        }
+    }
+    Ok(())
+}
+
+fn over_loopback(socket: &Listener) -> Endpoint {
+    let loopback: IpAddr =
+        if socket.address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    let protocol = if socket.protocol == sockets::Protocol::Tcp { Protocol::Tcp } else { Protocol::Udp };
+    Endpoint::new(SocketAddr::new(loopback, socket.address.port()), protocol)
+}

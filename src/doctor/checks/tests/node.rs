@@ -1,0 +1,190 @@
+use std::time::Duration;
+
+use super::faults;
+use super::network::v3_server;
+use crate::adapters::rpc::{self, Error, Program, Protocol};
+use crate::doctor::checks::{CLIENT, INOTIFY, JOBS, RPCBIND, SERVER};
+use crate::doctor::finding::judge;
+use crate::doctor::node::client::{Client, MountedServer, Remote};
+use crate::doctor::node::inotify::{Amount, Inotify, Use};
+use crate::doctor::node::ports::{HeldPort, Owner};
+use crate::doctor::node::server::{Exported, Lockd, Server, Threads};
+use crate::engine::Mode;
+use crate::exit::NotReady;
+use crate::host::process::Process;
+use crate::host::sockets;
+use crate::jobs::tune_inotify;
+use crate::report::{Item, ItemStatus, Recorder, Report};
+
+fn process() -> Process {
+    Process { pid: 77, name: "daemon".into() }
+}
+
+fn in_a_pod() -> Owner {
+    Owner::Container { process: process(), pod: None }
+}
+
+fn on_the_host() -> Owner {
+    Owner::Host { process: process(), unit: None }
+}
+
+fn held(port: u16, owner: Owner) -> Vec<HeldPort> {
+    vec![HeldPort { port, protocol: sockets::Protocol::Tcp, owner, is_exposed: true }]
+}
+
+fn export(file_system: &str, has_fsid: bool) -> Option<anyhow::Result<Vec<Exported>>> {
+    Some(Ok(vec![Exported { path: "/a".into(), client: "*".into(), has_fsid, file_system: file_system.into() }]))
+}
+
+fn threads(versions: &str, are_abandoned: bool) -> Option<Threads> {
+    Some(Threads { versions: versions.parse().ok(), are_abandoned })
+}
+
+fn lockd(port: u16, pin: u16) -> Lockd {
+    Lockd { ports: vec![port], pins: [pin; 2], ephemeral_ports: 32768..=60999, reserved_ports: vec![50000..=50001] }
+}
+
+fn server() -> Server {
+    Server {
+        survey: v3_server(),
+        ports: vec![(Program::NFS, 2049)],
+        held: held(2049, Owner::Kernel),
+        threads: threads("3", false),
+        daemon: Some(in_a_pod()),
+        nfsd_is_mounted_on_host: false,
+        wanted_versions: "3".parse().unwrap(),
+        lockd: lockd(4045, 4045),
+        exports: export("ext4", false),
+    }
+}
+
+#[test]
+fn each_fault_of_a_servers_node_has_its_finding() {
+    let without = |programs| v3_server().unregistered(programs);
+    for (facts, expected) in [
+        (server(), ""),
+        (Server { daemon: None, threads: threads("3", true), ..server() }, "problem orphans"),
+        (Server { daemon: None, ..server() }, ""),
+        (Server { survey: without(&[Program::NFS, Program::LOCKD]), ..server() }, "problem orphans"),
+        // An rpcbind that restarted beside a live server has lost mountd too.
+        (Server { survey: without(&[Program::NFS, Program::MOUNTD]), ..server() }, ""),
+        (Server { survey: without(&[Program::LOCKD]), ..server() }, "problem lock-services"),
+        (Server { nfsd_is_mounted_on_host: true, ..server() }, "warning host-nfsd-mount"),
+        (Server { nfsd_is_mounted_on_host: true, daemon: Some(on_the_host()), ..server() }, ""),
+        (Server { threads: threads("3,4", false), ..server() }, "problem versions-overwritten"),
+        (Server { lockd: lockd(41234, 0), ..server() }, "warning lockd-port"),
+        (Server { lockd: lockd(32768, 32768), ..server() }, "warning lockd-port"),
+        (Server { lockd: lockd(50000, 50000), ..server() }, ""),
+        (Server { lockd: lockd(41234, 4045), ..server() }, "warning lockd-port"),
+        (
+            Server { survey: v3_server().failing(Program::NFS, &[Protocol::Udp], Error::Refused), ..server() },
+            "warning nfs-udp",
+        ),
+        (Server { exports: export("nfs4", false), ..server() }, "problem re-export"),
+        (Server { exports: export("nfs", true), ..server() }, "warning re-export"),
+        (Server { exports: Some(Err(anyhow::anyhow!("no answer"))), ..server() }, "could-not-tell re-export"),
+        (Server { held: held(2049, in_a_pod()), ..server() }, ""),
+        (Server { held: held(2049, in_a_pod()), survey: v3_server().dead(Program::NFS), ..server() }, "problem ports"),
+    ] {
+        let findings = judge(SERVER, &facts);
+        assert_eq!(faults(&findings), expected, "{findings:#?}");
+    }
+}
+
+#[test]
+fn only_the_host_must_not_hold_port_111() {
+    for (held, expected) in
+        [(Vec::new(), ""), (held(111, in_a_pod()), ""), (held(111, on_the_host()), "problem host-rpcbind")]
+    {
+        assert_eq!(faults(&judge(RPCBIND, &held)), expected);
+    }
+}
+
+/// A client with no rpcbind running, and no mount.
+fn client() -> Client {
+    Client {
+        kernel_release: "6.1.0-40-amd64".into(),
+        kernel_build: String::new(),
+        missing_modules: Vec::new(),
+        portmapper: Vec::new(),
+        portmapper_answers: false,
+        serves_nfs: false,
+        statd: Vec::new(),
+        statd_can_start: true,
+        wants_no_rpcbind: false,
+        nfs3_mounts_with_locks: Vec::new(),
+        servers: Vec::new(),
+    }
+}
+
+#[test]
+fn each_fault_of_a_client_has_its_finding() {
+    let kernel = |release: &str| Client { kernel_release: release.into(), ..client() };
+    let lacking = |names: &[&'static str]| Client {
+        missing_modules: names.iter().map(|&name| (name, String::new())).collect(),
+        ..client()
+    };
+    let masked = || Client { statd_can_start: false, ..client() };
+    let locking = |client| Client { nfs3_mounts_with_locks: vec!["/mnt".into()], ..client };
+    let mounting = |outcome: rpc::Result<Duration>| {
+        let remote = Remote { address: [192, 0, 2, 1].into(), version: 4, protocol: Protocol::Tcp, port: None };
+        Client { servers: vec![MountedServer { remote, mount_points: vec!["/mnt".into()], outcome }], ..client() }
+    };
+    for (facts, expected) in [
+        (client(), ""),
+        (kernel("6.5.6-1-default"), "warning kernel-faults"),
+        (kernel("6.5.6"), "warning kernel-faults"),
+        (kernel("5.15.0-94-generic"), "warning kernel-faults"),
+        (Client { kernel_build: "#1 SMP Debian 6.5.6-1".into(), ..kernel("6.5.0-2-amd64") }, "warning kernel-faults"),
+        (kernel("6.5.60"), ""),
+        (kernel("5.15.0-940-generic"), ""),
+        (lacking(&["nfsv3"]), "warning client-kernel"),
+        (lacking(&["nfs", "nfsv3", "nfsv4"]), "problem client-kernel"),
+        (masked(), "warning client-locks"),
+        (Client { wants_no_rpcbind: true, ..masked() }, ""),
+        (locking(Client { wants_no_rpcbind: true, ..masked() }), "problem client-locks"),
+        (locking(client()), "problem client-locks"),
+        (locking(Client { statd: held(32765, on_the_host()), ..client() }), ""),
+        (locking(Client { statd: held(32765, in_a_pod()), ..masked() }), "warning client-locks"),
+        (Client { portmapper: held(111, on_the_host()), ..client() }, "warning port-111-open"),
+        (Client { portmapper: held(111, in_a_pod()), serves_nfs: true, ..client() }, ""),
+        (mounting(Ok(Duration::ZERO)), ""),
+        (mounting(Err(Error::TimedOut)), "problem mounted-servers"),
+    ] {
+        let findings = judge(CLIENT, &facts);
+        assert_eq!(faults(&findings), expected, "{findings:#?}");
+    }
+}
+
+#[test]
+fn inotify_is_counted_for_each_user() {
+    for (uses, expected) in [
+        (&[][..], ""),
+        (&[(0, 7, 70), (1000, 7, 70)], ""),
+        (&[(0, 4, 1), (0, 4, 1)], "warning inotify-instances"),
+        (&[(0, 10, 1), (1000, 1, 100)], "problem inotify-instances, problem inotify-watches"),
+    ] {
+        let used =
+            |&(user, instances, watches)| Use { process: process(), user, amount: Amount { instances, watches } };
+        let facts = Inotify { limits: Amount { instances: 10, watches: 100 }, uses: uses.iter().map(used).collect() };
+        assert_eq!(faults(&judge(INOTIFY, &facts)), expected, "{uses:?}");
+    }
+}
+
+#[test]
+fn a_jobs_finding_follows_check() {
+    for (item, outcome, expected, cure) in [
+        (ItemStatus::Ok, Ok(()), "", None),
+        (ItemStatus::Ok, Err(NotReady::because("it is held. Free it.")), "problem tune-inotify", Some("Free it.")),
+        (ItemStatus::Ok, Err(anyhow::anyhow!("no answer. Wait.")), "could-not-tell tune-inotify", Some("Wait.")),
+        (ItemStatus::WouldChange, Ok(()), "problem tune-inotify", Some("run `nfsprep apply tune-inotify`")),
+    ] {
+        let recorder = Recorder::new(&tune_inotify::JOB);
+        recorder.item(Item::new(item, "limit", Some("1"), "2"));
+        let mut report = Report::new(Mode::Check, None);
+        report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));
+        let findings = judge(JOBS, &report);
+        assert_eq!(faults(&findings), expected);
+        assert!(cure.is_none_or(|cure| findings[0].verdict.cure.as_ref().unwrap().starts_with(cure)), "{findings:?}");
+    }
+}
