@@ -1,5 +1,14 @@
 //! Tests that run nfsprep on a real kernel, in throwaway guests. `cargo xtask test` runs them; see `docs/testing.md`.
 
 mod agent;
+mod client;
+mod crashes;
 mod doctor;
 mod lab;
+mod orphans;
+mod persist;
+mod refusals;
+mod revert;
+mod server;
+mod state;
+mod watch;

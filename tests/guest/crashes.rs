@@ -1,0 +1,64 @@
+//! SIGKILL at every step, and power cuts: the next `apply` converges, and `revert` still restores the original.
+
+mod slow {
+    use xtask::lab::{Guest, Image};
+
+    use crate::state::{State, assert_server_role_is_in_force};
+
+    const SETTINGS: &str = "--persist --lockd-port 4045";
+
+    /// Kills `command` at its first step, then at its second and so on, until it runs to its end.
+    fn at_every_step(guest: &Guest, set_up: &str, command: &str, job: &str, at_least: u32) {
+        let original = State::of(guest);
+        for step in 1.. {
+            let killed = guest.sh(&format!("{set_up}\nNFSPREP_CRASH_AT={step} nfsprep {command} {job} {SETTINGS}"));
+            guest.sh(&format!("for command in apply check revert; do nfsprep $command {job} {SETTINGS}; done")).ok();
+            original.is_that_of(guest, &format!("with `{command} {job}` killed at step {step}"));
+            if killed.code != 137 {
+                killed.ok();
+                return assert!(step > at_least, "`{command} {job}` has only {step} steps");
+            }
+        }
+    }
+
+    #[test]
+    fn killed_at_every_step_of_the_kernel_jobs() {
+        let guest = Guest::start(Image::Debian12Nfs);
+        guest.sh("rmdir /etc/nfs.conf.d").ok();
+        at_every_step(&guest, "", "apply", "tune-inotify", 8);
+        at_every_step(&guest, &format!("nfsprep tune-inotify {SETTINGS}"), "revert", "tune-inotify", 3);
+        let forget_nfsd = "[ ! -e /sys/module/nfsd ] || rmmod nfsd nfs; rm -rf /var/lib/nfs/v4recovery";
+        at_every_step(&guest, forget_nfsd, "apply", "load-nfsd", 20);
+        at_every_step(&guest, &format!("nfsprep load-nfsd {SETTINGS}"), "revert", "load-nfsd", 8);
+    }
+
+    #[test]
+    fn killed_at_every_step_of_masking_rpcbind() {
+        let guest = Guest::start(Image::Debian12Nfs);
+        at_every_step(&guest, "", "apply", "disable-host-rpcbind", 8);
+        at_every_step(&guest, "nfsprep disable-host-rpcbind", "revert", "disable-host-rpcbind", 7);
+    }
+
+    #[test]
+    fn power_cuts_in_the_middle_of_apply_and_of_revert() {
+        let mut guest = Guest::start(Image::Debian12Nfs);
+        let original = State::of(&guest);
+        // systemd's links reach the disk here, as they might by chance. nfsprep's journal must be there by its own doing.
+        let flush_links = "sync /etc/systemd/system /etc/systemd/system/*.wants";
+        guest
+            .sh(&format!("sysctl vm.dirty_writeback_centisecs=0; NFSPREP_CRASH_AT=14 nfsprep apply server {SETTINGS}"))
+            .exits(137);
+        guest.sh(flush_links).ok();
+        guest.power_cut();
+        guest.sh("cd /etc/systemd/system; [ -L rpcbind.socket ]; [ ! -L rpcbind.service ]").ok();
+        guest.nfsprep(&format!("apply server {SETTINGS}")).ok();
+        assert_server_role_is_in_force(&guest);
+
+        guest.sh("sync; NFSPREP_CRASH_AT=11 nfsprep revert").exits(137).lacks("reverted");
+        guest.power_cut();
+        guest.nfsprep(&format!("apply server {SETTINGS}")).ok();
+        assert_server_role_is_in_force(&guest);
+        guest.nfsprep("revert").ok();
+        original.is_that_of(&guest, "after two power cuts");
+    }
+}

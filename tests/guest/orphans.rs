@@ -1,0 +1,74 @@
+//! The outage: nfsd threads that outlive their server, and live servers that must never be taken for them.
+
+use xtask::lab::{Guest, Image, NfsServer};
+
+use crate::state::init_container;
+
+const THREADS: &str = "pgrep -cx nfsd || true";
+
+#[test]
+fn a_killed_server_comes_back_with_the_transient_mount_and_with_stop_orphans() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    let (pod, server) = (init_container(&guest), guest.nfs_server());
+    guest.sh("shell-version; mountpoint /proc/fs/nfsd").ok();
+    pod.nfsprep("apply server --nfsd-mount transient").ok();
+    guest.sh("mountpoint /proc/fs/nfsd").fails();
+    let running = server.start();
+    pod.nfsprep("apply server").ok();
+    guest.sh("mountpoint /proc/fs/nfsd").fails();
+    running.kill();
+    guest.wait_until("! pgrep -x nfsd");
+    let running = server.start();
+    guest.nfs_round_trip().ok();
+    running.kill();
+    guest.wait_until("! pgrep -x nfsd");
+
+    pod.nfsprep("apply server --nfsd-mount host").ok();
+    let running = server.start();
+    pod.nfsprep("load-nfsd --nfsd-mount transient").ok().prints("stays while a server runs");
+    running.kill();
+    guest.sh(THREADS).is("2");
+    pod.nfsprep("check server").exits(3).prints("orphans");
+    pod.nfsprep("apply server --nfsd-mount transient").exits(1).prints("--stop-orphans");
+    guest.sh(&format!("mountpoint -q /proc/fs/nfsd; {THREADS}")).is("2");
+    pod.nfsprep("apply server --stop-orphans").ok().prints("orphaned nfsd threads");
+    guest.wait_until("! pgrep -x nfsd");
+    server.start();
+    guest.nfs_round_trip().ok();
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn live_servers_keep_their_threads() {
+        let guest = Guest::start(Image::Debian13Nfs);
+        let pod = init_container(&guest).env("NFSPREP_STOP_ORPHANS", "true").env("NFSPREP_NFSD_MOUNT", "transient");
+        pod.nfsprep("apply server").ok();
+        let thread_ids = || guest.sh("pgrep -x nfsd").ok().stdout;
+
+        let exportd = NfsServer::V4_ONLY
+            .replace("rpc.mountd -N 2 -N 3", "ln -sf /bin/sleep /run/nfsv4.exportd; /run/nfsv4.exportd 999 &");
+        let slow_starter = NfsServer::V3.replace("rpc.mountd", "sleep 20; rpc.mountd");
+        for (daemons, versions) in [(NfsServer::V4_ONLY, "4"), (&exportd, "4"), (&slow_starter, "3")] {
+            pod.nfsprep(&format!("load-nfsd --nfs-versions {versions}")).ok();
+            let running = guest.nfs_server().daemons(daemons).spawn();
+            guest.wait_until(&format!("[ $({THREADS}) = 2 ]"));
+            let before = thread_ids();
+            pod.nfsprep(&format!("load-nfsd --nfs-versions {versions}")).ok().prints("nothing changed");
+            assert_eq!(thread_ids(), before, "{daemons}");
+            running.kill();
+            guest.wait_until("! pgrep -x nfsd");
+        }
+
+        // Started over netlink, a server needs no mount at all, so even a short-lived one would be its last.
+        guest
+            .sh("apt-get update -qq; apt-get download -qq nfs-kernel-server; dpkg -x nfs-kernel-server*.deb server
+                  cp /bin/sleep rpc.mountd; ./rpc.mountd 999 >/dev/null 2>&1 &
+                  printf '[nfsd]\\nthreads=2\\nvers3=n\\n' >/etc/nfs.conf; server/usr/sbin/nfsdctl autostart")
+            .ok();
+        let before = thread_ids();
+        pod.nfsprep("load-nfsd --nfs-versions 4").exits(1).prints("a server runs without any nfsd mount");
+        assert_eq!(thread_ids(), before);
+    }
+}

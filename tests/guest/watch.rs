@@ -1,0 +1,81 @@
+//! `watch`: it repairs drift, is silent otherwise, backs off, and goes when told to.
+
+use xtask::lab::{Guest, Image, RunningPod};
+
+use crate::state::{PORT_111, RPCBIND, assert_server_role_is_in_force, init_container};
+
+const LIMIT_IS_RAISED: &str = "[ $(sysctl -n fs.inotify.max_user_instances) = 512 ]";
+
+fn wait_for_count(guest: &Guest, watch: &RunningPod, text: &str, count: usize) {
+    guest.wait_until(&format!("cat {0}/stderr; [ $(grep -cF '{text}' {0}/stderr) -ge {count} ]", watch.folder));
+}
+
+#[test]
+fn signals_bring_repairs_long_before_the_interval_even_without_inotify_and_across_restarts() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    let use_up_inotify = "import ctypes, time; libc = ctypes.CDLL(None)\nwhile libc.inotify_init() >= 0: pass\nprint('full', flush=True); time.sleep(999)";
+    guest
+        .sh(&format!(
+            "sysctl fs.inotify.max_user_instances=512; python3 -c \"{use_up_inotify}\" >hog 2>&1 & echo $! >hog.pid"
+        ))
+        .ok();
+    guest.wait_until("grep full hog");
+    let watch = init_container(&guest).spawn("nfsprep watch server client --interval 1d");
+    watch.wait_for("load-nfsd changed").prints("node1: nfs client already present");
+    assert_server_role_is_in_force(&guest);
+
+    let masked_again =
+        format!("[ $(systemctl show --value -p LoadState rpcbind.socket) = masked ] && [ -z \"$({PORT_111})\" ]");
+    guest.sh("umount /proc/fs/nfsd").ok();
+    guest.wait_until("mountpoint /proc/fs/nfsd");
+    for (repairs, restart) in [(2, "kill $(<hog.pid)"), (3, "systemctl restart dbus"), (4, "systemctl daemon-reexec")] {
+        guest.sh(&format!("systemctl unmask {RPCBIND}")).ok();
+        wait_for_count(&guest, &watch, "disable-host-rpcbind changed", repairs);
+        guest.wait_until(&masked_again);
+        guest.sh(restart).ok();
+    }
+    guest.nfsprep("revert load-nfsd").prints("will apply this job again");
+    guest.wait_until("mountpoint /proc/fs/nfsd");
+    watch.signal("TERM");
+    assert_eq!(watch.wait().ok().stderr.matches("already present").count(), 1);
+    guest.nfsprep("revert tune-inotify").ok().lacks("watch");
+}
+
+#[test]
+fn it_is_silent_while_all_is_well_and_backs_off_from_failures_and_fights() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    let watch = guest.pod().spawn("nfsprep watch tune-inotify --interval 200ms --log-format json");
+    let first = watch.wait_for("128 -> 512").stderr;
+    let line: serde_json::Value = serde_json::from_str(&first).unwrap();
+    assert_eq!(
+        (&line["level"], &line["event"], &line["job"]),
+        (&"INFO".into(), &"repair".into(), &"tune-inotify".into())
+    );
+    guest.sh("sleep 3").ok();
+    assert_eq!(watch.log().is("").stderr, first);
+
+    guest.sh(&format!("for round in 1 2 3 4; do sysctl fs.inotify.max_user_instances=64; until {LIMIT_IS_RAISED}; do sleep .2; done; done")).ok();
+    watch.wait_for("something keeps undoing tune-inotify");
+    guest.sh("sysctl fs.inotify.max_user_instances=64").ok();
+    wait_for_count(&guest, &watch, "no longer ready", 5);
+    guest.sh(LIMIT_IS_RAISED).fails();
+    guest.wait_until(LIMIT_IS_RAISED);
+    watch.signal("TERM");
+    watch.wait().ok();
+
+    guest.sh("sysctl fs.inotify.max_user_instances=64; mount --bind -o ro /proc/sys /proc/sys").ok();
+    let watch = guest.pod().spawn("nfsprep watch tune-inotify --interval 200ms");
+    let log = watch.wait_for("tried again in 10s").prints("tried again in 5s").stderr;
+    assert_eq!(log.lines().count(), 2, "{log}");
+    guest.sh("umount /proc/sys").ok();
+    guest.wait_until(LIMIT_IS_RAISED);
+    watch.kill();
+
+    // SIGTERM ends it in the middle of a wait, too.
+    guest.sh("flock /run/nfsprep/tune-inotify.lock -c 'echo holder >/run/nfsprep/tune-inotify.lock; sleep 999' >/dev/null 2>&1 &").ok();
+    guest.wait_until("grep holder /run/nfsprep/tune-inotify.lock");
+    let watch = guest.pod().spawn("nfsprep watch tune-inotify");
+    watch.wait_for("waiting for the lock");
+    watch.signal("TERM");
+    watch.wait().ok().lacks("error");
+}
