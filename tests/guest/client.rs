@@ -2,7 +2,7 @@
 
 use xtask::lab::{Guest, Image};
 
-use crate::state::{PORT_111, RPCBIND};
+use crate::node::{PORT_111, RPCBIND};
 
 const INSTALLED: &str = "/sbin/mount.nfs -V >/dev/null; dpkg-query -W -f '${Status}' nfs-common";
 

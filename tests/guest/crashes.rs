@@ -1,9 +1,9 @@
 //! SIGKILL at every step, and power cuts: the next `apply` converges, and `revert` still restores the original.
 
 mod slow {
-    use xtask::lab::{Guest, Image};
+    use xtask::lab::{Guest, Image, State};
 
-    use crate::state::{State, assert_server_role_is_in_force};
+    use crate::node::assert_server_role_is_in_force;
 
     const SETTINGS: &str = "--persist --lockd-port 4045";
 

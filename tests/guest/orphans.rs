@@ -2,7 +2,7 @@
 
 use xtask::lab::{Guest, Image, NfsServer};
 
-use crate::state::init_container;
+use crate::node::init_container;
 
 const THREADS: &str = "pgrep -cx nfsd || true";
 

@@ -1,8 +1,8 @@
 //! `--persist`, and what a reboot does with and without it.
 
-use xtask::lab::{Guest, Image};
+use xtask::lab::{Guest, Image, State};
 
-use crate::state::{PORT_111, State, init_container};
+use crate::node::{PORT_111, init_container};
 
 const SETTINGS: &str = "server --persist --lockd-port 4045";
 

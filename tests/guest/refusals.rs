@@ -1,8 +1,8 @@
 //! Each refusal names its cure and leaves the host as it was.
 
-use xtask::lab::{Guest, Image};
+use xtask::lab::{Guest, Image, State};
 
-use crate::state::{PORT_111, RPCBIND, State};
+use crate::node::{PORT_111, RPCBIND};
 
 #[test]
 fn a_wrong_pod_or_a_bad_value_changes_nothing() {

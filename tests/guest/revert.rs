@@ -1,8 +1,8 @@
 //! `apply`, then `revert`, gives the node back as it was found.
 
-use xtask::lab::{Guest, Image};
+use xtask::lab::{Guest, Image, State};
 
-use crate::state::{PORT_111, RPCBIND, State, assert_server_role_is_in_force, init_container, nfsd_file};
+use crate::node::{PORT_111, RPCBIND, assert_server_role_is_in_force, init_container, nfsd_file};
 
 const EVERYTHING: &str = "apply server --persist --lockd-port 4045";
 const JOURNALS: &str = "ls -A /var/lib/nfsprep";

@@ -1,8 +1,8 @@
 //! The server role, from pods and on the host, up to a client that writes under a lock.
 
-use xtask::lab::{Guest, Image};
+use xtask::lab::{Guest, Image, State};
 
-use crate::state::{PORT_111, State, assert_server_role_is_in_force, init_container, nfsd_file, reloads};
+use crate::node::{PORT_111, assert_server_role_is_in_force, init_container, nfsd_file, reloads};
 
 #[test]
 fn three_init_containers_prepare_debian_12_for_a_server_pod() {

@@ -2,7 +2,7 @@
 
 use xtask::lab::{Guest, Image, RunningPod};
 
-use crate::state::{PORT_111, RPCBIND, assert_server_role_is_in_force, init_container};
+use crate::node::{PORT_111, RPCBIND, assert_server_role_is_in_force, init_container};
 
 const LIMIT_IS_RAISED: &str = "[ $(sysctl -n fs.inotify.max_user_instances) = 512 ]";
 
@@ -38,7 +38,7 @@ fn signals_bring_repairs_long_before_the_interval_even_without_inotify_and_acros
     guest.wait_until("mountpoint /proc/fs/nfsd");
     watch.signal("TERM");
     assert_eq!(watch.wait().ok().stderr.matches("already present").count(), 1);
-    guest.nfsprep("revert tune-inotify").ok().lacks("watch");
+    guest.nfsprep("revert tune-inotify").ok().lacks("apply this job again");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod machine;
 mod nfs;
 mod outcome;
 mod pod;
+mod state;
 
 pub use binary::{STATIC_RUSTFLAGS, binary, target_folder};
 pub use cluster::Cluster;
@@ -18,6 +19,7 @@ pub use image::{Image, server_root};
 pub use nfs::NfsServer;
 pub use outcome::Outcome;
 pub use pod::{Pod, RunningPod};
+pub use state::State;
 
 /// `text` as one word of a shell script.
 pub fn quote(text: &str) -> String {
