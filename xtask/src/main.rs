@@ -1,10 +1,12 @@
 //! `cargo xtask`: the demo, the tests and the release build.
 
 mod demo;
+mod soak;
 mod suite;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -23,6 +25,14 @@ enum Task {
         all: bool,
         /// Run only the guest tests whose names hold one of these, slow or not
         filter: Vec<String>,
+    },
+    /// Break a guest at random under watch, while a client writes
+    Soak {
+        /// Chooses the faults; an odd seed uses the host mount and an even one the transient mount
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 20)]
+        minutes: u32,
     },
     /// Run a script in a throwaway guest that has nfsprep
     Guest {
@@ -43,6 +53,7 @@ fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Demo => demo::run()?,
         Task::Test { all, filter } => suite::run(all, &filter)?,
+        Task::Soak { seed, minutes } => soak::run(seed, Duration::from_secs(60) * minutes),
         Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),
         Task::Images { images } => images.into_iter().try_for_each(|image| image.build().map(drop))?,
     }
