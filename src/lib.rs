@@ -8,6 +8,8 @@ mod crash;
 pub mod doctor;
 pub mod engine;
 pub mod exit;
+#[cfg(test)]
+mod fuzz;
 pub mod host;
 pub mod jobs;
 mod log;

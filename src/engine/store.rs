@@ -224,4 +224,15 @@ mod tests {
             assert_eq!(reread, serde_json::from_str::<serde_json::Value>(&text).unwrap());
         }
     }
+
+    #[test]
+    fn a_fuzzed_journal_is_damaged_or_stays_within_bounds_and_can_be_written_back() {
+        let sample = include_str!("../../tests/fixtures/journal-1/load-nfsd.json");
+        crate::fuzz::mutations(&[sample], |text| {
+            if let Ok(journal) = parse(text, "load-nfsd") {
+                assert!(journal.entries.iter().all(|entry| !entry.setting.item().contains("/../")));
+                assert_eq!(parse(&serde_json::to_string(&journal).unwrap(), "load-nfsd").unwrap(), journal);
+            }
+        });
+    }
 }

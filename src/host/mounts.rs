@@ -118,4 +118,16 @@ mod tests {
             assert_eq!(etc_is_in_memory(&parse(&table, |_| true).unwrap()), expected, "{table}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_table_is_refused_or_gives_only_the_wanted_type() {
+        crate::fuzz::mutations(
+            &["40 1 0:40 / /a\\040b rw shared:9 - nfs s:/a rw,vers=3\n2 1 0:2 / / rw - overlay o rw,upperdir=/u"],
+            |text| {
+                assert!(
+                    parse(text, |kind| kind == "nfs").unwrap_or_default().iter().all(|mount| mount.fs_type == "nfs")
+                );
+            },
+        );
+    }
 }

@@ -50,4 +50,11 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn fuzzed_ids_are_single_words() {
+        crate::fuzz::mutations(&["ID=\"rocky\"\nID_LIKE='rhel fedora'\nVARIANT_ID=a"], |text| {
+            assert!(OsRelease::parse(text).ids.iter().all(|id| !id.is_empty() && !id.contains(char::is_whitespace)));
+        });
+    }
 }

@@ -69,4 +69,12 @@ mod tests {
             assert_eq!(assigned(text, "fs.a_b"), expected, "{text:?}");
         }
     }
+
+    #[test]
+    fn no_fuzzed_line_outlasts_a_later_one() {
+        crate::fuzz::mutations(&["# a\n-fs/a_b = 1\nfs.a_b=2"], |text| {
+            assert!(assigned(text, "fs.a_b").is_none() || text.contains("a_b"));
+            assert_eq!(assigned(&format!("{text}\nfs.a_b=7"), "fs.a_b"), Some(7));
+        });
+    }
 }

@@ -37,9 +37,12 @@ impl ConfigFile {
         let line = |offset: usize| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
             let line = line(error.span().unwrap_or_default().start);
+            // Escaped, the line shows what an editor does not, such as a no-break space.
+            let shown: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
             anyhow!(
-                "line {line}: {}. Write each setting once, as key = value, with text in straight quotes.",
-                error.message()
+                "line {line}: {}, in `{}`. Write each setting once, as key = value, with plain spaces and straight quotes.",
+                error.message(),
+                shown.escape_default().to_string().replace("\\\"", "\"")
             )
         })?;
         let mut flags = flags_only();
@@ -134,6 +137,10 @@ mod tests {
             ("jobs = [\"sever\"]", "line 1: unknown job or role \"sever\""),
             ("force = true\nforce = true", "line 2: duplicate key"),
             ("\n\ntimeout = 10m", "line 3: "),
+            (
+                "timeout =\u{a0}\"1m\"",
+                "line 1: string values must be quoted, expected literal string, in `timeout =\\u{a0}\"1m\"`",
+            ),
         ] {
             let error = format!("{:#}", ConfigFile::parse(text).unwrap_err());
             assert!(error.starts_with(expected), "{text:?} gave {error}");
@@ -144,5 +151,16 @@ mod tests {
     fn an_endless_file_is_refused() {
         let error = format!("{:#}", ConfigFile::read(Some(Path::new("/dev/zero"))).unwrap_err());
         assert!(error.contains("larger than 1 MiB"), "{error}");
+    }
+
+    #[test]
+    fn a_fuzzed_file_is_taken_or_refused_with_a_line_that_it_has() {
+        crate::fuzz::mutations(&[CLEAN, "state-dir = '/a'\nlisten = ':1'\npackage = 'a'\nlockd-port = 1"], |text| {
+            if let Err(error) = ConfigFile::parse(text) {
+                let error = format!("{error:#}");
+                let line: usize = error.strip_prefix("line ").unwrap().split(':').next().unwrap().parse().unwrap();
+                assert!(line <= text.split('\n').count(), "{error}");
+            }
+        });
     }
 }

@@ -112,4 +112,17 @@ mod tests {
         assert!(listen_address("localhost:9420").is_err());
         assert!(["", "var/lib/nfs", "/a\nb"].iter().all(|text| absolute_path(text).is_err()));
     }
+
+    #[test]
+    fn a_fuzzed_value_that_passes_is_plain() {
+        crate::fuzz::mutations(&["nfs-common", "a.b/not-ready", "1h 30m", "4045"], |text| {
+            for name in [package_name(text), node_name(text), taint_key(text)].into_iter().flatten() {
+                assert!(
+                    !name.starts_with(['-', '.', '/'])
+                        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+._-/".contains(&byte))
+                );
+            }
+            assert!(duration(text).into_iter().all(|duration| !duration.is_zero() && duration <= LONGEST_DURATION));
+        });
+    }
 }

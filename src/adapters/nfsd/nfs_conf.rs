@@ -94,4 +94,12 @@ mod tests {
             assert_eq!(versions_of(&["[nfsd]\nvers3=n\nvers4=y\nvers4.1=n\nvers4.2=y", &section_for(wanted)]), wanted);
         }
     }
+
+    #[test]
+    fn no_fuzzed_file_gets_past_our_section() {
+        let wanted = "3,4.1".parse().unwrap();
+        crate::fuzz::mutations(&["[nfsd]\n# a\nvers3 = n\nvers4.2=\"y\"\n[lockd]\nport=1"], |text| {
+            assert_eq!(versions_of(&[text, &section_for(wanted)]), wanted);
+        });
+    }
 }

@@ -124,4 +124,13 @@ mod tests {
             assert_eq!(versions.to_kernel_command().parse(), Ok(versions));
         }
     }
+
+    #[test]
+    fn fuzzed_text_is_refused_or_means_something_that_can_be_written() {
+        crate::fuzz::mutations(&["-2 +3 -4 -4.1 -4.2", "3,4.0,4.1", "+4 -4.0"], |text| {
+            if let Ok(versions) = text.parse::<Versions>() {
+                assert_eq!(versions.to_kernel_command().parse(), Ok(versions));
+            }
+        });
+    }
 }
