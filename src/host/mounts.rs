@@ -25,7 +25,9 @@ fn parse(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>>
         mount.mount_point = unescape(&mount.mount_point.to_string_lossy());
         Ok(mount)
     };
-    text.lines().filter(wanted).map(mount).collect()
+    let mut mounts = text.lines().filter(wanted).map(mount).collect::<Result<Vec<_>>>()?;
+    mounts.retain(|mount| is_wanted(&mount.fs_type));
+    Ok(mounts)
 }
 
 pub fn unescape(path: &str) -> PathBuf {

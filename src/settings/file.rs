@@ -137,10 +137,7 @@ mod tests {
             ("jobs = [\"sever\"]", "line 1: unknown job or role \"sever\""),
             ("force = true\nforce = true", "line 2: duplicate key"),
             ("\n\ntimeout = 10m", "line 3: "),
-            (
-                "timeout =\u{a0}\"1m\"",
-                "line 1: string values must be quoted, expected literal string, in `timeout =\\u{a0}\"1m\"`",
-            ),
+            ("timeout =\u{a0}\"1m\"", "line 1: missing opening quote, expected `\"`, in `timeout =\\u{a0}\"1m\"`"),
         ] {
             let error = format!("{:#}", ConfigFile::parse(text).unwrap_err());
             assert!(error.starts_with(expected), "{text:?} gave {error}");
