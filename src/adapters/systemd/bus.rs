@@ -79,9 +79,11 @@ async fn connect() -> Result<Connection> {
 
 fn explain(error: zbus::Error) -> anyhow::Error {
     match &error {
-        zbus::Error::MethodError(name, ..) if name.as_str().ends_with(".AccessDenied") => anyhow!(
-            "access was denied ({error}). Look for a rule in /etc/dbus-1/system.d, AppArmor or SELinux that keeps root from systemd."
+        zbus::Error::FDO(reply) if matches!(**reply, zbus::fdo::Error::AccessDenied(_)) => anyhow!(
+            "access was denied. Look for a rule in /etc/dbus-1/system.d, AppArmor or SELinux that keeps root from \
+             systemd ({error})."
         ),
+        // systemd's own answer. A standard error is the bus's, such as a systemd that is not on it.
         zbus::Error::MethodError(..) => anyhow!("{error}"),
         _ => anyhow!("{error}. {CURE}"),
     }
