@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod command;
 pub mod container;
+pub mod dist;
 pub mod lab;
 pub mod tools;
 

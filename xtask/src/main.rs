@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use xtask::dist::Dist;
 use xtask::lab::{Guest, Image};
 
 /// Builds and tests nfsprep. Installs what it needs, through sudo if you are not root.
@@ -34,7 +35,9 @@ enum Task {
         #[arg(long, default_value_t = 20)]
         minutes: u32,
     },
-    /// Run a script in a throwaway guest that has nfsprep
+    /// Build the binaries, packages and container image for x86_64 and aarch64, in dist/
+    Dist,
+    /// Run a script in a throwaway guest, which has nfsprep unless it is arm64
     Guest {
         image: Image,
         /// Bash commands, such as 'nfsprep apply server; ss -lntu'
@@ -54,6 +57,7 @@ fn main() -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test { all, filter } => suite::run(all, &filter)?,
         Task::Soak { seed, minutes } => soak::run(seed, Duration::from_secs(60) * minutes),
+        Task::Dist => println!("The release is in {}", Dist::build()?.folder.display()),
         Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),
         Task::Images { images } => images.into_iter().try_for_each(|image| image.build().map(drop))?,
     }
@@ -61,7 +65,7 @@ fn main() -> Result<ExitCode> {
 }
 
 fn run_in_guest(image: Image, script: &str, files: &[PathBuf]) -> Result<ExitCode> {
-    let guest = Guest::start(image);
+    let guest = if image == Image::Arm64 { Guest::without_nfsprep(image) } else { Guest::start(image) };
     for file in files {
         let name = file.file_name().with_context(|| format!("{} is not a file", file.display()))?;
         guest.put_file(file, &format!("/lab/{}", name.display()));

@@ -63,3 +63,17 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     })?;
     Ok(entry.join("env/bin"))
 }
+
+/// The program of a crate from crates.io, built without optimisation: it runs for a second, and builds for minutes.
+pub fn cargo_program(name: &str, arguments: &[&str]) -> Result<PathBuf> {
+    let entry = cache::entry(name, arguments, |entry| {
+        cargo()
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .args(["install", "--quiet", "--locked", "--debug", name])
+            .args(arguments)
+            .arg("--root")
+            .arg(entry)
+            .run()
+    })?;
+    Ok(entry.join("bin").join(name))
+}

@@ -1,0 +1,73 @@
+//! Static release builds.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+
+use crate::command::{Run, cargo};
+use crate::lab::{STATIC_RUSTFLAGS, target_folder};
+use crate::tools;
+
+const MAX_BYTES: usize = 8 << 20;
+/// The variable behind the `crash-points` feature.
+const KILL_SWITCH: &[u8] = b"NFSPREP_CRASH_AT";
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Platform {
+    /// The name in Debian and in container images.
+    pub name: &'static str,
+    /// The name in the kernel and in RPM.
+    pub machine: &'static str,
+}
+
+pub const AMD64: Platform = Platform { name: "amd64", machine: "x86_64" };
+pub const ARM64: Platform = Platform { name: "arm64", machine: "aarch64" };
+
+impl Platform {
+    pub fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.machine)
+    }
+
+    pub fn build(self) -> Result<PathBuf> {
+        let target = self.target();
+        let mut cargo = if self == ARM64 { cross_cargo(&target)? } else { cargo() };
+        cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS).args(["build", "--locked", "--release", "--target", &target]).run()?;
+        let binary = target_folder()?.join(target).join("release/nfsprep");
+        fit_for_release(&binary)?;
+        Ok(binary)
+    }
+}
+
+fn cross_cargo(target: &str) -> Result<Command> {
+    tools::debian(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
+    let mut cargo = cargo();
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    let library = Command::new("rustc").args(["--print", "target-libdir", "--target", target]).read()?;
+    if !Path::new(&library).exists() && Command::new("rustup").args(["target", "add", target]).read().is_err() {
+        eprintln!("lab: rustup cannot add {target}, so the compiler for it comes from conda-forge");
+        let packages = [
+            "--no-deps",
+            "rust=1.94.0",
+            "rust-std-x86_64-unknown-linux-gnu=1.94.0",
+            "rust-std-aarch64-unknown-linux-gnu=1.94.0",
+        ];
+        let toolchain = tools::conda("rust-aarch64", &packages)?;
+        let path = env::var_os("PATH").unwrap_or_default();
+        cargo.env("PATH", env::join_paths([toolchain].into_iter().chain(env::split_paths(&path)))?);
+    }
+    Ok(cargo)
+}
+
+fn fit_for_release(binary: &Path) -> Result<()> {
+    let (bytes, name) = (fs::read(binary)?, binary.display());
+    ensure!(bytes.len() <= MAX_BYTES, "{name} has {} bytes; a release may have {MAX_BYTES}", bytes.len());
+    ensure!(
+        !bytes.windows(KILL_SWITCH.len()).any(|window| window == KILL_SWITCH),
+        "{name} has the tests' crash points"
+    );
+    let headers = Command::new("readelf").args(["--program-headers", "--dynamic"]).arg(binary).read()?;
+    ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "{name} is not static:\n{headers}");
+    Ok(())
+}
