@@ -42,7 +42,7 @@ spec:
           readinessProbe:
             exec:
               command: [/nfsprep, check, client]
-            periodSeconds: 15
+            periodSeconds: 30
             timeoutSeconds: 30
             failureThreshold: 1
           resources:

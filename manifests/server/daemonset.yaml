@@ -107,19 +107,19 @@ spec:
             exec:
               command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
             periodSeconds: 5
-            timeoutSeconds: 10
+            timeoutSeconds: 30
             failureThreshold: 12
           livenessProbe:
             exec:
               command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
-            periodSeconds: 15
-            timeoutSeconds: 10
-            failureThreshold: 3
+            periodSeconds: 30
+            timeoutSeconds: 30
+            failureThreshold: 2
           readinessProbe:
             exec:
               command: [rpcinfo, -t, 127.0.0.1, "100003", "3"]
-            periodSeconds: 15
-            timeoutSeconds: 10
+            periodSeconds: 30
+            timeoutSeconds: 30
             failureThreshold: 2
         # Init containers do not run again when only the server restarts, so this one stays.
         - name: nfsprep
@@ -141,7 +141,7 @@ spec:
             exec:
               # Without tune-inotify, whose failure only warns.
               command: [/nfsprep, check, disable-host-rpcbind, load-nfsd]
-            periodSeconds: 15
+            periodSeconds: 30
             # Confirming orphans takes 10 seconds.
             timeoutSeconds: 30
             failureThreshold: 1

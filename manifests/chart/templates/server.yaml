@@ -75,19 +75,19 @@ spec:
             exec:
               command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
             periodSeconds: 5
-            timeoutSeconds: 10
+            timeoutSeconds: 30
             failureThreshold: 12
           livenessProbe:
             exec:
               command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
-            periodSeconds: 15
-            timeoutSeconds: 10
-            failureThreshold: 3
+            periodSeconds: 30
+            timeoutSeconds: 30
+            failureThreshold: 2
           readinessProbe:
             exec:
               command: [rpcinfo, -t, 127.0.0.1, "100003", "3"]
-            periodSeconds: 15
-            timeoutSeconds: 10
+            periodSeconds: 30
+            timeoutSeconds: 30
             failureThreshold: 2
         - name: nfsprep
           {{- include "nfsprep.container" $role | nindent 10 }}
@@ -104,7 +104,7 @@ spec:
           readinessProbe:
             exec:
               command: [/nfsprep, check, disable-host-rpcbind, load-nfsd]
-            periodSeconds: 15
+            periodSeconds: 30
             timeoutSeconds: 30
             failureThreshold: 1
       volumes:

@@ -46,7 +46,8 @@ impl Cluster {
         let common = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0";
         // Without the node lifecycle controller, a guest that is starved of CPU keeps its pods.
         let controllers = "daemonset,serviceaccount,garbagecollector,persistentvolume-binder,root-ca-cert-publisher";
-        let manager = format!("{common} --root-ca-file apiserver.crt --controllers {controllers}");
+        let manager =
+            format!("{common} --root-ca-file apiserver.crt --controllers {controllers} --pvclaimbinder-sync-period 2s");
         self.controllers.push(must(self.programs.start("kube-controller-manager", &manager)));
         self.controllers.push(must(self.programs.start("kube-scheduler", common)));
         self.wait_until("kubectl wait node/node1 --for condition=Ready --timeout 0");
