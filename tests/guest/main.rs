@@ -4,6 +4,7 @@ mod agent;
 mod client;
 mod crashes;
 mod doctor;
+mod kubernetes;
 mod lab;
 mod node;
 mod orphans;
