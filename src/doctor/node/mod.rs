@@ -5,7 +5,7 @@ pub mod inotify;
 pub mod ports;
 pub mod server;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::finding::{Check, Finding, judge};
 use super::report::Diagnosis;
 use crate::adapters::nfsd;
 use crate::engine::{Engine, Mode};
-use crate::host::Host;
+use crate::host::mounts;
 use crate::jobs::{Job, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
 use crate::report::Report;
 use crate::settings::Settings;
@@ -38,18 +38,26 @@ pub async fn examine_node(jobs: &[&'static Job], settings: &Settings, stop: &Sto
 
 async fn examine(jobs: &[&'static Job], mut settings: Settings, stop: &Stop) -> Result<Diagnosis> {
     let gatherer = Engine::enter(&Arc::new(settings.clone()), jobs, stop).await?;
-    // The state folder that matters beside a pod's server is that pod's, wherever doctor itself runs.
-    if jobs.contains(&&load_nfsd::JOB) && settings.state_dir == Path::new(USUAL_STATE_DIR) {
-        let find = |_: &Host, _: &Settings| Ok(nfsd::server_daemon()?.filter(|daemon| !daemon.is_the_hosts()));
-        if let Some(daemon) = gatherer.on_host(&load_nfsd::JOB, gatherer.deadline(), find).await? {
-            settings.state_dir = daemon.path(&format!("root{USUAL_STATE_DIR}"));
-        }
+    if jobs.contains(&&load_nfsd::JOB)
+        && settings.state_dir == Path::new(USUAL_STATE_DIR)
+        && let Ok(Some(volume)) =
+            gatherer.on_host(&load_nfsd::JOB, gatherer.deadline(), |_, _| servers_state_volume()).await
+    {
+        settings.state_dir = volume;
     }
     // Each has a host thread of its own, so that one that is stuck costs only its own findings.
     let checker = Engine::enter(&Arc::new(settings), jobs, stop).await?;
     let (report, mut diagnosis) = tokio::join!(checker.pass(Mode::Check, jobs), gather(&gatherer, jobs));
     diagnosis.findings.splice(..0, judge(checks::JOBS, &report));
     Ok(diagnosis)
+}
+
+/// The state folder that matters beside a pod's server is that pod's volume, wherever doctor itself runs.
+fn servers_state_volume() -> Result<Option<PathBuf>> {
+    let Some(daemon) = nfsd::server_daemon()?.filter(|daemon| !daemon.is_the_hosts()) else { return Ok(None) };
+    let mounts = mounts::read(daemon.path("mountinfo"), |_| true)?;
+    let has_volume = mounts.iter().any(|mount| mount.mount_point == Path::new(USUAL_STATE_DIR));
+    Ok(has_volume.then(|| daemon.path(&format!("root{USUAL_STATE_DIR}"))))
 }
 
 async fn gather(engine: &Engine, jobs: &[&'static Job]) -> Diagnosis {

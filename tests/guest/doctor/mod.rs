@@ -10,6 +10,11 @@ use xtask::lab::{Guest, Image, NfsServer, Outcome};
 const PREPARE: &str = "apply server --nfsd-mount transient --lockd-port 4045 --state-dir /srv/state";
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
+const FIRST_FRAGMENT_OF_EXPORTS: &str = "python3 -c 'import socket, struct
+mountd = socket.create_connection((\"127.0.0.1\", 32767))
+mountd.sendall(struct.pack(\">11I\", 0x80000028, 1, 0, 2, 100005, 3, 5, 0, 0, 0, 0))
+print(\"the last\" if mountd.makefile(\"rb\").read(65536)[0] & 0x80 else \"not the last\")'";
+
 struct Diagnosis {
     outcome: Outcome,
     report: Value,
@@ -136,6 +141,7 @@ fn a_pods_server_from_unprepared_to_healthy_to_dead() {
         .says("ports", "4045  TCP and UDP by the kernel")
         .agrees_with_rpcinfo_and_showmount(&guest);
     assert_eq!(on_the_node.report["rpc"]["exports"].as_array().unwrap().len(), folders.len() + 3);
+    guest.sh(FIRST_FRAGMENT_OF_EXPORTS).ok().is("not the last");
     guest.nfsprep("doctor server").ok().prints("node1: no problem found").lacks("\x1b");
 
     // With these modules listed, a static binary that called getaddrinfo could crash.

@@ -55,6 +55,8 @@ fn the_lock_outage_is_named_and_watch_cures_it() {
     let first = server.start();
     // Each address of the guest makes a client of its own, which has to look lockd up afresh.
     guest.sh("mkdir -p /mnt/{old,early}; mount -t nfs -o vers=3 10.0.2.15:/mnt/nfsshare /mnt/old").ok();
+    // This waits out the grace period, so that it cannot be why a later lock hangs.
+    guest.sh("flock /mnt/old/before true").ok();
     first.kill();
     let _second = server.start();
     guest.sh("rpcinfo -p 127.0.0.1").ok().prints("100003").lacks("nlockmgr");
@@ -62,7 +64,7 @@ fn the_lock_outage_is_named_and_watch_cures_it() {
     guest.sh("timeout -s KILL 8 flock /mnt/early/file true").fails();
 
     doctor(&guest, "server")
-        .finds("problem load-nfsd, problem lock-services, warning lockd-port")
+        .finds("warning disable-host-rpcbind, problem load-nfsd, problem lock-services, warning lockd-port")
         .says("lock-services", "but is not registered")
         .says("lockd-port", "not pinned");
     doctor(&guest, "--server 127.0.0.1").finds("warning lock-services");
@@ -71,7 +73,7 @@ fn the_lock_outage_is_named_and_watch_cures_it() {
     let _watch = guest.pod().spawn(&format!("nfsprep {WATCH}"));
     guest.wait_until("[ $(rpcinfo 127.0.0.1 | grep -c nlockmgr) = 12 ]");
     guest.nfs_round_trip().ok();
-    doctor(&guest, "server").finds("warning lockd-port").agrees_with_rpcinfo_and_showmount(&guest);
+    doctor(&guest, "load-nfsd").finds("warning lockd-port").agrees_with_rpcinfo_and_showmount(&guest);
 }
 
 #[test]
@@ -116,11 +118,12 @@ fn servers_that_are_set_up_otherwise() {
 #[test]
 fn nfs_ganesha_is_listed_as_rpcinfo_and_showmount_do() {
     let guest = Guest::start(Image::Debian12Extras);
+    // It lists only the exports that the caller may mount.
     let export = |(id, path): (usize, &String)| {
         let access = if id == 0 {
             "PrivilegedPort = true; Access_Type = RW;"
         } else {
-            "CLIENT { Clients = 10.1.0.0/16; Access_Type = RO; }"
+            "CLIENT { Clients = 10.0.2.0/24, 127.0.0.0/8; Access_Type = RO; }"
         };
         format!(
             "EXPORT {{ Export_Id = {}; Path = \"{path}\"; Pseudo = /e{id}; {access} FSAL {{ Name = VFS; }} }}\n",
@@ -131,7 +134,7 @@ fn nfs_ganesha_is_listed_as_rpcinfo_and_showmount_do() {
     guest.put("/lab/folders", folders.join("\n"));
     let exports: String = folders.iter().enumerate().map(export).collect();
     guest.put("/etc/ganesha/ganesha.conf", format!("NFSv4 {{ Graceless = true; }}\n{exports}"));
-    guest.sh("xargs mkdir -p <folders; systemctl start rpc-statd nfs-ganesha").ok();
+    guest.sh("xargs mkdir -p <folders; systemctl start nfs-ganesha").ok();
     guest.wait_until("timeout 20 showmount -e 127.0.0.1 | grep -c /srv/secure");
 
     let listed = doctor(&guest, "--server 10.0.2.15 --export /srv/secure")
