@@ -21,13 +21,18 @@ pub fn v3(trial: &MountTrial) -> Option<Verdict> {
 }
 
 pub fn v4(trial: &MountTrial) -> Option<Verdict> {
-    let attempt = trial.v4.as_ref()?;
-    let advice = matches!(attempt, Ok(Attempt { access: Access::NoSuchPath, .. })).then(|| {
-        "check the path and that it is exported to this client; for NFSv4 it starts at the export with `fsid=0`, if \
-         there is one"
-            .to_owned()
-    });
-    Some(judge("NFSv4", &trial.path, attempt, advice, &trial.v3))
+    const CHECK_THE_PATH: &str = "check the path and that it is exported to this client; for NFSv4 it starts at the \
+                                  export with `fsid=0`, if there is one";
+    let (attempt, advice) = match trial.v4.clone()? {
+        // nfs-ganesha hides an export from a caller whose port it refuses.
+        Ok(hidden @ Attempt { access: Access::NoSuchPath, from_reserved_port: false }) => (
+            Ok(Attempt { access: Access::Denied, ..hidden }),
+            Some(format!("run this again with sudo, and {CHECK_THE_PATH}")),
+        ),
+        absent @ Ok(Attempt { access: Access::NoSuchPath, .. }) => (absent, Some(CHECK_THE_PATH.to_owned())),
+        other => (other, None),
+    };
+    Some(judge("NFSv4", &trial.path, &attempt, advice, &trial.v3))
 }
 
 fn judge(

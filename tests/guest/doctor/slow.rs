@@ -144,7 +144,8 @@ fn nfs_ganesha_is_listed_as_rpcinfo_and_showmount_do() {
         .agrees_with_rpcinfo_and_showmount(&guest);
     assert!(listed.report["rpc"]["exports"].as_array().unwrap().len() >= folders.len());
     doctor(&guest, "--server 127.0.0.1 --export /e0").says("mount-v4", "may mount");
-    doctor_without_root(&guest, "--server 127.0.0.1 --export /srv/secure").says("mount-v3", "could-not-tell");
+    doctor_without_root(&guest, "--server 127.0.0.1 --export /e0")
+        .finds("could-not-tell mount-v3, could-not-tell mount-v4");
     doctor(&guest, "host-server").says("ports", "in nfs-ganesha.service");
 }
 

@@ -113,7 +113,8 @@ fn a_refusal_counts_only_from_a_reserved_port() {
         ("/", reserved(Access::Denied), None, "problem mount-v3", "real path, such as /mnt/nfsshare"),
         ("/", unreserved(Access::Denied), None, "could-not-tell mount-v3", "real path, such as /mnt/nfsshare"),
         ("/", reserved(Access::Denied), reserved(Access::Granted), "warning mount-v3", "/mnt/nfsshare"),
-        ("/a", None, unreserved(Access::NoSuchPath), "problem mount-v4", "fsid=0"),
+        ("/a", None, reserved(Access::NoSuchPath), "problem mount-v4", "fsid=0"),
+        ("/a", None, unreserved(Access::NoSuchPath), "could-not-tell mount-v4", "sudo"),
         ("/a", None, reserved(Access::WrongSecurity), "could-not-tell mount-v4", "sec="),
         ("/a", Some(Err(Error::TimedOut)), None, "could-not-tell mount-v3", "log"),
     ] {
