@@ -1,4 +1,4 @@
-use xtask::lab::{Guest, Image, NfsServer};
+use xtask::lab::{Cluster, Guest, Image, NfsServer};
 
 use super::{Diagnosis, PREPARE, doctor, doctor_without_root, long_folders};
 
@@ -223,4 +223,20 @@ fn inotify_hoarders_and_servers_that_talk_nonsense() {
     for arguments in ["", "client --server nas", "--export /a", "--server nas:/a", "--server nas --export a"] {
         guest.nfsprep(&format!("doctor {arguments}")).exits(2);
     }
+}
+
+#[test]
+fn kubectl_debug_runs_doctor_and_a_real_pod_is_named() {
+    let guest = Guest::without_nfsprep(Image::Debian12);
+    let mut cluster = Cluster::start();
+    cluster.join(&guest, "test", "");
+    let spec = r#"{"spec": {"hostNetwork": true}}"#;
+    cluster.wait_until(&format!(
+        "kubectl run squatter --image lab/shell:1 --overrides '{spec}' --command -- /bin/httpd -f -p 2049"
+    ));
+    guest.wait_until("ss -Hlnt 'sport = :2049' | grep .");
+    cluster.sh("kubectl debug node/node1 --profile=sysadmin --image=nfsprep:test -- /nfsprep doctor server").ok();
+    guest
+        .wait_until("cat /var/log/containers/node-debugger-*; grep -q 'node1: ' /var/log/containers/node-debugger-*")
+        .prints("in the pod default/squatter, which does not answer as NFS");
 }
