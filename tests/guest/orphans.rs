@@ -63,7 +63,8 @@ mod slow {
 
         // Started over netlink, a server needs no mount at all, so even a short-lived one would be its last.
         guest
-            .sh("apt-get update -qq; apt-get download -qq nfs-kernel-server; dpkg -x nfs-kernel-server*.deb server
+            .sh("for package in /srv/apt/{nfs-kernel-server,lib}*.deb; do dpkg -x $package server; done
+                  export LD_LIBRARY_PATH=/lab/server/usr/lib/x86_64-linux-gnu
                   cp /bin/sleep rpc.mountd; ./rpc.mountd 999 >/dev/null 2>&1 &
                   printf '[nfsd]\\nthreads=2\\nvers3=n\\n' >/etc/nfs.conf; server/usr/sbin/nfsdctl autostart")
             .ok();

@@ -155,7 +155,7 @@ mod slow {
             ("socket running, service stopped", "systemctl stop rpcbind.service"),
             (
                 "running, only the service enabled",
-                "systemctl start rpcbind; rm /etc/systemd/system/sockets.target.wants/rpcbind.socket",
+                "systemctl start rpcbind; rm /etc/systemd/system/sockets.target.wants/rpcbind.socket; systemctl daemon-reload",
             ),
             ("running and disabled", "systemctl disable rpcbind.socket rpcbind.service"),
             ("stopped and disabled", "systemctl stop rpcbind.socket rpcbind.service"),

@@ -18,6 +18,11 @@ use crate::command::Run;
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(600);
 const WAIT_DEADLINE: Duration = Duration::from_secs(240);
 
+/// The emulator keeps translated code by its address, so with random addresses it translates each program anew at every
+/// start. This makes short programs several times faster.
+const FIXED_ADDRESSES: &str = "echo 0 >/proc/sys/kernel/randomize_va_space; mkdir -p /usr/lib/sysctl.d
+    echo kernel.randomize_va_space=0 >/usr/lib/sysctl.d/99-lab.conf";
+
 const SCRIPTS: [(&str, &str); 2] = [
     ("shell-version", include_str!("../../guest/shell-version")),
     ("nfs-round-trip", include_str!("../../guest/nfs-round-trip")),
@@ -49,7 +54,11 @@ impl Guest {
         let now = SystemTime::UNIX_EPOCH.elapsed().expect("it is after 1970").as_secs_f64();
         let scripts = SCRIPTS.map(|(name, text)| format!("printf %s {} >{name}", quote(text))).join("\n");
         let names = SCRIPTS.map(|(name, _)| name).join(" ");
-        guest.sh(&format!("date -s @{now}; mkdir -p /usr/local/bin; cd $_\n{scripts}\nchmod +x {names}")).ok();
+        guest
+            .sh(&format!(
+                "{FIXED_ADDRESSES}; date -s @{now}; mkdir -p /usr/local/bin; cd $_\n{scripts}\nchmod +x {names}"
+            ))
+            .ok();
         guest
     }
 
