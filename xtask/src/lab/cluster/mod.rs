@@ -21,7 +21,8 @@ use crate::{tools, workspace};
 
 const PROGRAMS: &[&str] =
     &["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd", "kubernetes-helm"];
-const WAIT_DEADLINE: Duration = Duration::from_secs(600);
+/// One wait can span a package install beside an emulated kubelet, on a busy machine.
+const WAIT_DEADLINE: Duration = Duration::from_secs(1200);
 
 /// etcd and an API server with RBAC. Dropping it discards it.
 pub struct Cluster {
