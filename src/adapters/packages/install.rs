@@ -115,13 +115,21 @@ fn cause_of(outcome: &Outcome) -> Cause {
 /// also where the refresh only warned and exited 0.
 fn blame<'a>(attempt: &'a Outcome, refresh: Option<&'a Outcome>) -> (Cause, &'a Outcome) {
     match (cause_of(attempt), refresh) {
-        (Cause::UnknownPackage | Cause::StaleLists, Some(refresh))
-            if cause_of(refresh) != Cause::Other || refresh.ended != Ended::Exited(0) =>
-        {
+        (Cause::UnknownPackage | Cause::StaleLists, Some(refresh)) if went_wrong(refresh) => {
             (cause_of(refresh), refresh)
         }
         (cause, _) => (cause, attempt),
     }
+}
+
+fn went_wrong(refresh: &Outcome) -> bool {
+    refresh.ended != Ended::Exited(0)
+        || match cause_of(refresh) {
+            Cause::Other => false,
+            // apt also prints a 404 for each compressed form of a list that it tries before the one that exists.
+            Cause::StaleLists => refresh.output.iter().any(|line| line.contains("Failed to fetch")),
+            _ => true,
+        }
 }
 
 fn explain(cause: Cause, outcome: &Outcome) -> String {
@@ -150,4 +158,23 @@ fn ensure_room() -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refresh_is_blamed_only_if_it_gave_up() {
+        let outcome =
+            |code, text: &str| Outcome { ended: Ended::Exited(code), output: text.lines().map(String::from).collect() };
+        let attempt = outcome(100, "E: Unable to locate package unheard-of");
+        for (refresh, expected) in [
+            ("Err:3 http://a ./ Packages\n  404  Not Found\nGet:3 http://a ./ Packages [198 B]", Cause::UnknownPackage),
+            ("W: Failed to fetch http://a/./Packages  404  Not Found", Cause::StaleLists),
+            ("W: Failed to fetch http://a/./InRelease  Could not connect to a:80", Cause::Network),
+        ] {
+            assert_eq!(blame(&attempt, Some(&outcome(0, refresh))).0, expected, "{refresh}");
+        }
+    }
 }
