@@ -1,0 +1,164 @@
+//! What `cargo xtask dist` builds, installed the way users install it.
+
+mod slow {
+    use std::fs::{self, File};
+    use std::path::Path;
+    use std::process::Command;
+    use std::sync::LazyLock;
+
+    use serde_json::Value;
+    use xtask::command::Run;
+    use xtask::dist::{AMD64, ARM64, Dist};
+    use xtask::lab::{Guest, Image};
+    use xtask::tools;
+
+    static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::build().unwrap());
+
+    /// Runs a program that only reads `file`, on this machine.
+    #[track_caller]
+    fn inspect(command: &str, file: &Path) -> String {
+        let mut words = command.split(' ');
+        Command::new(words.next().unwrap()).args(words).arg(file).read().unwrap()
+    }
+
+    fn commit() -> String {
+        Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap()
+    }
+
+    #[test]
+    fn packages_hold_the_right_files() {
+        tools::debian(&["lintian", "rpm"]).unwrap();
+        Command::new("sha256sum").current_dir(&DIST.folder).args(["--check", "SHA256SUMS"]).read().unwrap();
+        for platform in [AMD64, ARM64] {
+            let (deb, rpm) = (DIST.deb(platform), DIST.rpm(platform));
+            inspect("lintian --fail-on error", &deb);
+            assert_eq!(inspect("dpkg-deb --show --showformat=${Architecture}${Depends}", &deb), platform.name);
+            assert_eq!(inspect("rpm -qp --queryformat %{ARCH}", &rpm), platform.machine);
+            assert_eq!(inspect("rpm -qp --scripts", &rpm), "");
+            assert_eq!(inspect("rpm -qp --configfiles", &rpm), "/etc/nfsprep/config.toml");
+
+            let listed = inspect("rpm -qp --list", &rpm);
+            let files: Vec<_> = listed.lines().filter(|file| !file.contains("/man1/nfsprep-")).collect();
+            let expected = [
+                "/etc/nfsprep/config.toml",
+                "/usr/bin/nfsprep",
+                "/usr/lib/systemd/system/nfsprep-watch@.service",
+                "/usr/lib/systemd/system/nfsprep@.service",
+                "/usr/share/bash-completion/completions/nfsprep",
+                "/usr/share/fish/vendor_completions.d/nfsprep.fish",
+                "/usr/share/man/man1/nfsprep.1.gz",
+                "/usr/share/zsh/site-functions/_nfsprep",
+            ];
+            assert_eq!(files, expected);
+            let in_deb = inspect("dpkg-deb --contents", &deb);
+            for file in expected {
+                assert!(in_deb.contains(&file.replace("site-functions", "vendor-completions")), "{file}: {in_deb}");
+            }
+
+            let unpacked = tempfile::tempdir().unwrap();
+            inspect(&format!("tar -C {} --strip-components=1 -xf", unpacked.path().display()), &DIST.tarball(platform));
+            assert!(fs::read(unpacked.path().join("nfsprep")).unwrap() == fs::read(DIST.binary(platform)).unwrap());
+        }
+        // A Raspberry Pi 5 has pages of 16 KiB.
+        let segments = inspect("readelf --wide --program-headers", &DIST.binary(ARM64));
+        let loaded: Vec<_> = segments.lines().filter(|line| line.contains(" LOAD ")).collect();
+        assert!(!loaded.is_empty() && loaded.iter().all(|line| line.ends_with("0x10000")), "{segments}");
+    }
+
+    #[test]
+    fn the_image_holds_only_the_binary_for_each_platform() {
+        let layout = tempfile::tempdir().unwrap();
+        inspect(&format!("tar -C {} -xf", layout.path().display()), &DIST.image());
+        let json = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+        let blob = |of: &Value| layout.path().join("blobs").join(of["digest"].as_str().unwrap().replace(':', "/"));
+        let index = json(blob(&json(layout.path().join("index.json"))["manifests"][0]));
+        let manifests = index["manifests"].as_array().unwrap();
+        assert_eq!(manifests.len(), 2);
+        for platform in [AMD64, ARM64] {
+            let listed = manifests.iter().find(|manifest| manifest["platform"]["architecture"] == platform.name);
+            let manifest = json(blob(listed.unwrap()));
+            let labels = &json(blob(&manifest["config"]))["config"]["Labels"];
+            assert_eq!(labels["org.opencontainers.image.version"], DIST.version);
+            assert!(labels["org.opencontainers.image.revision"].as_str().unwrap().starts_with(&commit()));
+            let [layer] = &manifest["layers"].as_array().unwrap()[..] else { panic!("not one layer: {manifest}") };
+            assert_eq!(inspect("tar -tf", &blob(layer)), "nfsprep");
+            let binary = Command::new("tar").arg("-xOf").arg(blob(layer)).output().unwrap().stdout;
+            assert!(binary == fs::read(DIST.binary(platform)).unwrap(), "another binary for {}", platform.name);
+        }
+    }
+
+    #[test]
+    fn an_arm64_host_is_prepared_over_ssh() {
+        let binary = File::open(DIST.binary(ARM64)).unwrap();
+        let guest = Guest::without_nfsprep(Image::Arm64);
+        guest.sh("uname -m; systemctl is-active rpcbind.socket").ok().is("aarch64\nactive");
+        guest.command("cat >nfsprep; chmod +x nfsprep").stdin(binary).run().unwrap();
+
+        guest.sh("./nfsprep --version").ok().prints(&commit());
+        guest.sh("./nfsprep check server").exits(3);
+        guest.sh("./nfsprep apply server").ok();
+        guest.sh("cat /proc/sys/fs/inotify/max_user_{instances,watches}").ok().is("512\n524288");
+        guest.sh("systemctl is-enabled rpcbind.{socket,service}").is("masked\nmasked");
+        guest.sh("ss -Hlntu 'sport = :111'").ok().is("");
+        guest.sh("cat /proc/fs/nfsd/versions").ok().prints("+3 -4");
+        guest.sh("./nfsprep check server; ./nfsprep revert").ok();
+        guest.sh("ss -Hlnt 'sport = :111'").ok().prints(":111");
+    }
+
+    /// Stands in for a unit that must find the node ready: it fails if it starts too early.
+    fn needs_a_ready_node(names: &str) -> String {
+        format!(
+            "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/bin/nfsprep check {names}\n\
+             [Install]\nWantedBy=multi-user.target\n"
+        )
+    }
+
+    fn with_the_deb(image: Image) -> Guest {
+        let deb = DIST.deb(AMD64);
+        let guest = Guest::without_nfsprep(image);
+        guest.put_file(deb, "/lab/nfsprep.deb");
+        // ss comes first, since it loads modules of its own.
+        let state = "ss -Hlntu | sort; sysctl fs.inotify; lsmod | cut -d' ' -f1 | sort; find /etc/systemd | sort";
+        let before = guest.sh(state).ok().stdout;
+        guest.sh("dpkg -i nfsprep.deb").ok();
+        guest.sh(state).ok().is(&before);
+        guest
+    }
+
+    #[track_caller]
+    fn assert_clean_boot(guest: &Guest) {
+        guest
+            .sh("journalctl -b -u 'nfsprep*' >&2; systemctl --failed --no-legend; systemctl is-system-running")
+            .is("running");
+        guest.sh("journalctl -b _PID=1").ok().lacks("ordering cycle");
+    }
+
+    #[test]
+    fn units_install_the_client_and_prepare_the_server_during_boot() {
+        let mut guest = with_the_deb(Image::Debian12);
+        guest.nfsprep("--version").ok().prints(&commit());
+        guest
+            .sh("systemd-analyze verify --man=no nfsprep{,-watch}@{client,host-server,server}.service 2>&1")
+            .ok()
+            .is("");
+        guest
+            .sh("bash -n /usr/share/bash-completion/completions/nfsprep; zcat /usr/share/man/man1/nfsprep.1.gz")
+            .ok()
+            .prints("lockd");
+
+        guest.put("/etc/systemd/system/k3s.service", needs_a_ready_node("server client"));
+        guest.sh("systemctl enable nfsprep@client nfsprep@server k3s").ok();
+        guest.reboot();
+        assert_clean_boot(&guest);
+        guest
+            .sh("systemctl is-active k3s; dpkg-query -W -f '${Status}' nfs-common")
+            .ok()
+            .is("active\ninstall ok installed");
+        guest.sh("ss -Hlntu 'sport = :111'; cat /proc/sys/fs/inotify/max_user_watches").ok().is("524288");
+        guest.nfsprep("check server client").ok();
+
+        // Every key of the shipped file is one that nfsprep knows.
+        guest.sh(r"sed -E 's/^#([a-z])/\1/; /^package/d' /etc/nfsprep/config.toml >all.toml").ok();
+        guest.nfsprep("check --config all.toml").ok().prints("ensure-nfs");
+    }
+}
