@@ -130,4 +130,18 @@ mod tests {
         assert_eq!(config.option("lockd", "nlm_tcpport"), Some(("3", Path::new("/proc/cmdline"))));
         assert_eq!(config.option("lockd", "nlm_udpport"), Some(("2", Path::new("/etc/modprobe.d/a.conf"))));
     }
+
+    #[test]
+    fn a_fuzzed_file_blocks_only_what_it_names() {
+        crate::fuzz::mutations(
+            &["install nfsd \\\n /bin/false\noptions nfsd a=1", "module_blacklist=a,nfsd nfsd.a=2"],
+            |text| {
+                let config = config(text, text);
+                assert!(
+                    text.contains("nfsd")
+                        || (config.block_on("nfsd", false).is_none() && config.option("nfsd", "a").is_none())
+                );
+            },
+        );
+    }
 }

@@ -100,4 +100,13 @@ mod tests {
         assert_eq!(order("sunrpc"), ["sunrpc"]);
         assert!(index.files_to_load("nfsv4").unwrap_err().to_string().starts_with("this kernel has no nfsv4"));
     }
+
+    #[test]
+    fn a_fuzzed_index_ends_with_the_module_that_was_asked_for() {
+        crate::fuzz::mutations(&["fs/nfsd.ko.xz: fs/lockd.ko net/sunrpc.ko\nnet/sunrpc.ko:\n"], |text| {
+            if let Ok(files) = (Index { folder: "/m".into(), dependencies: text.to_owned() }).files_to_load("nfsd") {
+                assert_eq!(module_name(files.last().unwrap()), "nfsd");
+            }
+        });
+    }
 }

@@ -120,4 +120,13 @@ mod tests {
             assert_eq!(parse_dpkg_status(text.as_bytes()).unwrap(), [("nfs-common".to_owned(), expected)], "{status}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_status_file_does_not_hide_the_next_record() {
+        crate::fuzz::mutations(&["Package: a\nStatus: install ok unpacked\nDescription: a\n b\n"], |text| {
+            let records =
+                parse_dpkg_status(format!("{text}\n\nPackage: z\nStatus: install ok installed\n").as_bytes()).unwrap();
+            assert_eq!(records.last(), Some(&("z".to_owned(), Recorded::Installed)));
+        });
+    }
 }

@@ -50,4 +50,12 @@ mod tests {
             assert_eq!(redact(line, &variables), expected);
         }
     }
+
+    #[test]
+    fn no_fuzzed_line_shows_the_password() {
+        let variables = [("http_proxy".to_owned(), "http://ann:hunter2@127.0.0.1:3128".to_owned())];
+        crate::fuzz::mutations(&["Err:1 http://ann:hunter2@127.0.0.1:3128 hunter2 a@b"], |text| {
+            assert!(!redact(text, &variables).contains("hunter2"));
+        });
+    }
 }
