@@ -1,5 +1,6 @@
 //! `cargo xtask`: the demo, the tests and the release build.
 
+mod bench;
 mod demo;
 mod soak;
 mod suite;
@@ -26,6 +27,11 @@ enum Task {
         all: bool,
         /// Run only the guest tests whose names hold one of these, slow or not
         filter: Vec<String>,
+    },
+    /// Measure the release binary against the shell version
+    Bench {
+        #[arg(default_values = ["apply", "load", "watch", "image"])]
+        parts: Vec<bench::Part>,
     },
     /// Break a guest at random under watch, while a client writes
     Soak {
@@ -56,6 +62,7 @@ fn main() -> Result<ExitCode> {
     match Task::parse() {
         Task::Demo => demo::run()?,
         Task::Test { all, filter } => suite::run(all, &filter)?,
+        Task::Bench { parts } => bench::run(&parts)?,
         Task::Soak { seed, minutes } => soak::run(seed, Duration::from_secs(60) * minutes),
         Task::Dist => println!("The release is in {}", Dist::build()?.folder.display()),
         Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),

@@ -1,0 +1,36 @@
+//! Repeated timings of one command.
+
+use std::fmt;
+
+use xtask::lab::Guest;
+
+/// In milliseconds, sorted.
+#[derive(Default)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    /// Timed by the guest's own shell, so that SSH is not in the figure.
+    pub fn take(&mut self, guest: &Guest, command: &str) {
+        let timed =
+            format!("start=${{EPOCHREALTIME/./}}; {command} >/dev/null; echo $((${{EPOCHREALTIME/./}} - start))");
+        self.0.push(number(guest, &timed) / 1000.0);
+        self.0.sort_by(f64::total_cmp);
+    }
+
+    pub fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (least, most) = (self.0[0], self.0[self.0.len() - 1]);
+        write!(out, "median {:.0} ms, from {least:.0} to {most:.0}, {} runs", self.median(), self.0.len())
+    }
+}
+
+#[track_caller]
+pub fn number(guest: &Guest, script: &str) -> f64 {
+    let outcome = guest.sh(script).ok();
+    outcome.stdout.trim().parse().unwrap_or_else(|_| panic!("expected a number\n{outcome}"))
+}
