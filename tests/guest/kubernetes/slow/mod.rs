@@ -1,5 +1,6 @@
 mod chart;
 mod gate;
+mod joining;
 mod manifests;
 mod netboot;
 mod policy;
