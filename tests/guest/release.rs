@@ -7,10 +7,10 @@ mod slow {
     use std::sync::LazyLock;
 
     use serde_json::Value;
-    use xtask::command::Run;
+    use xtask::command::{Run, cargo};
     use xtask::dist::{AMD64, ARM64, Dist};
-    use xtask::lab::{Guest, Image};
-    use xtask::tools;
+    use xtask::lab::{Guest, Image, STATIC_RUSTFLAGS, target_folder};
+    use xtask::{tools, workspace};
 
     static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::build().unwrap());
 
@@ -160,5 +160,57 @@ mod slow {
         // Every key of the shipped file is one that nfsprep knows.
         guest.sh(r"sed -E 's/^#([a-z])/\1/; /^package/d' /etc/nfsprep/config.toml >all.toml").ok();
         guest.nfsprep("check --config all.toml").ok().prints("ensure-nfs");
+    }
+
+    #[test]
+    fn units_run_before_the_hosts_server_and_its_mounts() {
+        let mut guest = with_the_deb(Image::Debian13Nfs);
+        guest.put("/etc/nfsprep/config.toml", "lockd-port = 4045\ninterval = \"2s\"\npersist = true\n");
+        guest.put("/etc/systemd/system/kubelet.service", needs_a_ready_node("host-server"));
+        guest
+            .sh("SYSTEMD_OFFLINE=1 apt-get install -y --no-install-recommends nfs-kernel-server
+                 echo '/srv/share 127.0.0.1(rw,no_subtree_check)' >/etc/exports
+                 echo '127.0.0.1:/srv/share /mnt nfs vers=3 0 0' >>/etc/fstab
+                 systemctl enable nfsprep@host-server nfsprep-watch@client kubelet")
+            .ok();
+        guest.reboot();
+        assert_clean_boot(&guest);
+        // lockd takes its pin only if that was set before the server or the mount started it.
+        guest.sh("findmnt -no FSTYPE /mnt; rpcinfo -p | awk '/nlockmgr/ { print $4 }' | sort -u").ok().is("nfs\n4045");
+        guest.nfsprep("check host-server client").ok();
+
+        let fed = "systemctl show --value -p WatchdogTimestampMonotonic nfsprep-watch@client";
+        let first = guest.sh(fed).ok().stdout;
+        guest.wait_until(&format!("[ $({fed}) -gt {} ]", first.trim()));
+        guest.sh("systemctl show --value -p NRestarts nfsprep-watch@client").ok().is("0");
+        guest
+            .sh("systemctl stop nfsprep-watch@client; systemctl show --value -p Result nfsprep-watch@client")
+            .ok()
+            .is("success");
+    }
+
+    #[test]
+    fn cargo_installs_from_git() {
+        // The install below overwrites what Cargo built for the other tests, so they take their copy first.
+        xtask::lab::binary();
+        let root = tempfile::tempdir().unwrap();
+        // The tests' own profile, target and build folder, so that the dependencies are not built again.
+        let mut install = cargo();
+        install.args([
+            "install",
+            "--locked",
+            "--profile=lab",
+            "nfsprep",
+            "--git",
+            &format!("file://{}", workspace().display()),
+        ]);
+        install.args(["--target", &AMD64.target()]).env("RUSTFLAGS", STATIC_RUSTFLAGS);
+        install.env("CARGO_TARGET_DIR", target_folder().unwrap()).arg("--root").arg(root.path()).read().unwrap();
+
+        let guest = Guest::without_nfsprep(Image::Debian13);
+        guest.put_file(root.path().join("bin/nfsprep"), "/usr/local/bin/nfsprep");
+        guest.nfsprep("--version").ok().prints(&commit());
+        guest.nfsprep("tune-inotify").ok();
+        guest.sh("cat /proc/sys/fs/inotify/max_user_instances").ok().is("512");
     }
 }

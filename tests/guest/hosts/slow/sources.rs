@@ -35,6 +35,23 @@ fn lists_are_refreshed_when_needed_and_the_real_cause_is_named() {
 }
 
 #[test]
+fn a_missing_file_and_a_full_disk_leave_the_host_untouched() {
+    let guest = with_a_tiny_client(Image::Debian12);
+    guest.sh("mv repo/nfs-common_1.deb .; nfsprep ensure-nfs").exits(1).prints("even after a refresh");
+    guest.sh("mv nfs-common_1.deb repo/").ok();
+
+    guest.sh("fallocate -l $(($(df -B1 --output=avail / | tail -1) - 4000000)) filler").ok();
+    guest.nfsprep("ensure-nfs").exits(1).prints("the disk is full");
+    guest.sh("rm filler; cd /var/cache/apt/archives; mount -t tmpfs -o size=4k none .; echo full >$PWD/filler").ok();
+    guest.nfsprep("ensure-nfs").exits(1).prints("the disk is full").prints("/var/cache/apt/archives");
+    guest
+        .sh("umount /var/cache/apt/archives; mount --bind -o ro /usr /usr; nfsprep ensure-nfs")
+        .exits(1)
+        .prints("read-only");
+    assert_untouched(&guest);
+}
+
+#[test]
 fn only_proxy_variables_are_passed_on_and_their_credentials_stay_secret() {
     let guest = with_a_tiny_client(Image::Debian12);
     // Only the proxy can reach this source.
