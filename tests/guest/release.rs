@@ -196,14 +196,7 @@ mod slow {
         let root = tempfile::tempdir().unwrap();
         // The tests' own profile, target and build folder, so that the dependencies are not built again.
         let mut install = cargo();
-        install.args([
-            "install",
-            "--locked",
-            "--profile=lab",
-            "nfsprep",
-            "--git",
-            &format!("file://{}", workspace().display()),
-        ]);
+        install.args(["install", "--locked", "--profile=lab", "--git", &format!("file://{}", workspace().display())]);
         install.args(["--target", &AMD64.target()]).env("RUSTFLAGS", STATIC_RUSTFLAGS);
         install.env("CARGO_TARGET_DIR", target_folder().unwrap()).arg("--root").arg(root.path()).read().unwrap();
 
