@@ -62,11 +62,12 @@ mod slow {
         }
 
         // Started over netlink, a server needs no mount at all, so even a short-lived one would be its last.
+        pod.nfsprep("load-nfsd --nfs-versions 4").ok();
         guest
             .sh("for package in /srv/apt/{nfs-kernel-server,lib}*.deb; do dpkg -x $package server; done
                   export LD_LIBRARY_PATH=/lab/server/usr/lib/x86_64-linux-gnu
                   cp /bin/sleep rpc.mountd; ./rpc.mountd 999 >/dev/null 2>&1 &
-                  printf '[nfsd]\\nthreads=2\\nvers3=n\\n' >/etc/nfs.conf; server/usr/sbin/nfsdctl autostart")
+                  server/usr/sbin/nfsdctl listener +tcp::2049; server/usr/sbin/nfsdctl threads 2")
             .ok();
         let before = thread_ids();
         pod.nfsprep("load-nfsd --nfs-versions 4").exits(1).prints("a server runs without any nfsd mount");

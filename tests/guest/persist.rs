@@ -25,7 +25,7 @@ fn persist_survives_a_reboot_with_lockd_on_its_port() {
     let server = guest.nfs_server().start();
     guest.sh("rpcinfo -p 127.0.0.1 | awk '/nlockmgr/ { print $4 }' | sort -u").is("4045");
     server.kill();
-    guest.wait_until("! pgrep -x nfsd");
+    guest.wait_until(&format!("! pgrep -x nfsd && [ -z \"$({PORT_111})\" ]"));
     guest.nfsprep("revert").ok().prints("the change to /proc/fs/nfsd ended with a reboot");
     before.is_that_of(&guest, "after a reboot and a revert");
 

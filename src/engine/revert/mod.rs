@@ -115,7 +115,7 @@ impl<'a> Revert<'a> {
         } else if !entry.is_our_value(&now) {
             leave("someone else has changed it since");
         } else {
-            match obstacle::to_restoring(setting, journal)? {
+            match obstacle::to_restoring(host, setting, journal)? {
                 Some(Obstacle::ForGood(why)) => leave(&why),
                 Some(Obstacle::ForNow { why, cure }) => {
                     leave(&why);

@@ -6,7 +6,7 @@ use crate::adapters::nfsd::{self, Access};
 use crate::adapters::systemd::unit_files;
 use crate::engine::journal::Journal;
 use crate::engine::setting::Setting;
-use crate::host::{files, sockets};
+use crate::host::{Host, files};
 use crate::jobs::disable_host_rpcbind::{PORT, holders_of_the_port, is_the_hosts_rpcbind};
 
 pub enum Obstacle {
@@ -18,7 +18,7 @@ pub enum Obstacle {
     },
 }
 
-pub fn to_restoring(setting: &Setting, journal: &Journal) -> Result<Option<Obstacle>> {
+pub fn to_restoring(host: &Host, setting: &Setting, journal: &Journal) -> Result<Option<Obstacle>> {
     let for_good = |why: &str| Some(Obstacle::ForGood(why.to_owned()));
     Ok(match setting {
         Setting::NfsdMount | Setting::NfsdVersions => match nfsd::access(None)? {
@@ -39,7 +39,7 @@ pub fn to_restoring(setting: &Setting, journal: &Journal) -> Result<Option<Obsta
             } else if unit_files::is_masked_until_reboot(unit) || (unit_files::is_masked(unit) && !is_ours) {
                 for_good("someone else masked it, and a masked unit cannot start")
             } else {
-                port_taken()?
+                port_taken(host)?
             }
         }
         Setting::Folder { path } => {
@@ -52,8 +52,8 @@ pub fn to_restoring(setting: &Setting, journal: &Journal) -> Result<Option<Obsta
 }
 
 /// Every unit that nfsprep stops needs port 111 to start again.
-fn port_taken() -> Result<Option<Obstacle>> {
-    let holders = holders_of_the_port(&sockets::listeners_on(PORT)?)?;
+fn port_taken(host: &Host) -> Result<Option<Obstacle>> {
+    let holders = holders_of_the_port(host)?;
     Ok(holders.iter().find(|holder| !is_the_hosts_rpcbind(holder)).map(|holder| {
         let (whose, cure) =
             if holder.is_the_hosts() { ("the host's", "Stop that process") } else { ("a pod's", "Remove that pod") };

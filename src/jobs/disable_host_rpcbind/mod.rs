@@ -40,11 +40,11 @@ fn refuse_beside_a_host_server(host: &Host, settings: &Settings) -> Result<()> {
 fn free_the_port(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     let Some(systemd) = Systemd::of(host) else {
         plan.note("the host runs no systemd, so there is no unit to mask");
-        return port::judge(plan, false);
+        return port::judge(host, plan, false);
     };
     let seen = units::observe(&systemd, settings.force)?;
     units::plan(&seen, plan)?;
-    port::judge(plan, seen.rpcbind_is_running())
+    port::judge(host, plan, seen.rpcbind_is_running())
 }
 
 fn warn_of_nfs3_locks(_: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {

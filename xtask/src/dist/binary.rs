@@ -33,7 +33,13 @@ impl Platform {
     pub fn build(self) -> Result<PathBuf> {
         let target = self.target();
         let mut cargo = if self == ARM64 { cross_cargo(&target)? } else { cargo() };
-        cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS).args(["build", "--locked", "--release", "--target", &target]).run()?;
+        cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS);
+        cargo.args(["rustc", "--locked", "--release", "--bin", "nfsprep", "--target", &target]);
+        if self == AMD64 {
+            // These keep it under the limit. They need glibc 2.36, and lld, which Rust uses on this platform alone.
+            cargo.args(["--", "-C", "link-arg=-Wl,-z,pack-relative-relocs,--icf=all"]);
+        }
+        cargo.run()?;
         let binary = target_folder()?.join(target).join("release/nfsprep");
         fit_for_release(&binary)?;
         Ok(binary)
