@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: the release binary against the shell version, by turns in one guest. `docs/performance.md` has the method.
+//! `cargo xtask bench`: the release binary against the shell version, by turns in one guest.
 
 mod agent;
 mod samples;
