@@ -6,15 +6,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use crate::agent::gate;
-use crate::cli::{Command, Doctor, DryRun};
+use crate::cli::{self, Command, Doctor, DryRun, Invocation};
 use crate::doctor::{self, Diagnosis};
-use crate::engine::{Engine, Mode};
+use crate::engine::{Engine, Job};
 use crate::exit::Exit;
-use crate::jobs::{self, Job, Name, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
-use crate::report::Report;
-use crate::settings::{self, Format, Invocation, OnFailure, Settings};
+use crate::jobs::{self, Name, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
+use crate::log::{self, spinner, termination};
+use crate::report::{Mode, Report};
+use crate::settings::{Format, OnFailure, Settings};
 use crate::stop::Stop;
-use crate::{log, watch};
+use crate::{agent, watch};
 
 enum Task {
     OnePass(Mode, Vec<&'static Job>),
@@ -25,14 +26,14 @@ enum Task {
 }
 
 pub fn run() -> Exit {
-    let (task, settings) = match settings::load().and_then(choose_task) {
+    let (task, settings) = match cli::load().and_then(choose_task) {
         Ok(chosen) => chosen,
         Err(error) => return usage_error(&error),
     };
     log::start(settings.log_format);
     perform(task, Arc::new(settings)).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
-        log::write_termination_message(&format!("{error:#}"));
+        termination::write(&format!("{error:#}"));
         Exit::Failed
     })
 }
@@ -79,7 +80,7 @@ fn usage_error(error: &anyhow::Error) -> Exit {
         Some(error) => drop(error.print()),
         None => eprintln!("error: {error:#}"),
     }
-    log::write_termination_message(&error.chain().take(3).map(ToString::to_string).collect::<Vec<_>>().join(": "));
+    termination::write(&error.chain().take(3).map(ToString::to_string).collect::<Vec<_>>().join(": "));
     Exit::Usage
 }
 
@@ -89,7 +90,10 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
         match task {
             Task::Revert { mode, jobs, stay } => revert(mode, &jobs, stay, &settings, &Stop::on_signals()?).await,
             Task::OnePass(mode, jobs) => one_pass(mode, &jobs, &settings, &Stop::on_signals()?).await,
-            Task::Watch(jobs) => watch::run(&jobs, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done),
+            Task::Watch(jobs) => {
+                let publish = |status| agent::start(&settings, status);
+                watch::run(&jobs, &settings, &Stop::on_signals()?, publish).await.map(|()| Exit::Done)
+            }
             Task::ExamineNode(jobs) => {
                 diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
             }
@@ -116,7 +120,7 @@ async fn revert(mode: Mode, jobs: &[&'static Job], stay: bool, settings: &Arc<Se
 }
 
 async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
-    log::start_spinner();
+    spinner::start();
     let report = match Engine::enter(settings, jobs, stop).await {
         Ok(engine) => engine.pass(mode, jobs).await,
         Err(refusal) => {
@@ -125,12 +129,12 @@ async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, s
             report
         }
     };
-    log::stop_spinner();
+    spinner::stop();
     let is_excused = settings.on_failure == OnFailure::Warn && matches!(mode, Mode::Apply { .. });
     let exit = if is_excused { Exit::Done } else { report.exit() };
     let failures = report.failures();
     if !failures.is_empty() {
-        log::write_termination_message(&failures.join("\n"));
+        termination::write(&failures.join("\n"));
         log::repeat_failures(&failures, settings.output);
     }
     let text = match settings.output {
@@ -142,10 +146,10 @@ async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, s
 }
 
 async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Settings) -> Result<Exit> {
-    log::start_spinner();
-    log::show_activity("doctor");
+    spinner::start();
+    spinner::show_activity("doctor");
     let diagnosis = examination.await;
-    log::stop_spinner();
+    spinner::stop();
     print(&match settings.output {
         Format::Text => diagnosis.text(),
         Format::Json => diagnosis.json(),
@@ -154,7 +158,7 @@ async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Setti
 }
 
 /// A reader that has seen enough, as `head` does, changes nothing about how the run went.
-pub fn print(text: &str) -> Result<()> {
+fn print(text: &str) -> Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("writing the report"),

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 
-use super::rpc::{self, Endpoint, Program, Protocol, portmap};
+use super::rpc::{self, Endpoint, Program, portmap};
 use crate::host::sockets::{self, Listener};
 use crate::host::sysctl;
 
@@ -56,6 +56,5 @@ pub fn register(sockets: &[Listener]) -> Result<()> {
 fn over_loopback(socket: &Listener) -> Endpoint {
     let loopback: IpAddr =
         if socket.address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
-    let protocol = if socket.protocol == sockets::Protocol::Tcp { Protocol::Tcp } else { Protocol::Udp };
-    Endpoint::new(SocketAddr::new(loopback, socket.address.port()), protocol)
+    Endpoint::new(SocketAddr::new(loopback, socket.address.port()), socket.protocol)
 }

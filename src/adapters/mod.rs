@@ -6,4 +6,5 @@ pub mod nfsd;
 pub mod packages;
 pub mod resolver;
 pub mod rpc;
+pub mod rpcbind;
 pub mod systemd;

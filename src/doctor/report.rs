@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::finding::{Finding, Status};
 use super::survey::Survey;
 use crate::exit::Exit;
+use crate::report::text::{BAD, GOOD, HEADING, NOTABLE, counted};
 
 pub struct Diagnosis {
     /// The node or server that was examined.
@@ -33,13 +34,13 @@ impl Diagnosis {
     pub fn text(&self) -> String {
         let label_width = self.findings.iter().map(|finding| label(finding.verdict.status).0.len()).max().unwrap_or(0);
         let id_width = self.findings.iter().map(|finding| finding.id.len()).max().unwrap_or(0);
-        let (indent, bold) = (" ".repeat(label_width + 4), Style::new().bold());
+        let indent = " ".repeat(label_width + 4);
         let mut lines = Vec::new();
         for Finding { id, verdict } in &self.findings {
             let (label, style) = label(verdict.status);
             lines.push(format!("{style}{label:label_width$}{style:#}  {id:id_width$}  {}", escape(&verdict.summary)));
             lines.extend(verdict.evidence.iter().map(|line| format!("{indent}{}", escape(line))));
-            lines.extend(verdict.cure.iter().map(|cure| format!("{indent}{bold}cure:{bold:#} {}", escape(cure))));
+            lines.extend(verdict.cure.iter().map(|cure| format!("{indent}{HEADING}cure:{HEADING:#} {}", escape(cure))));
         }
         format!("{}\n\n{}: {}\n", lines.join("\n"), escape(&self.subject), self.tally())
     }
@@ -110,15 +111,11 @@ fn listings(survey: &Survey) -> Value {
 
 fn label(status: Status) -> (&'static str, Style) {
     match status {
-        Status::Ok => ("ok", AnsiColor::Green.on_default()),
-        Status::Warning => ("warning", AnsiColor::Yellow.on_default()),
+        Status::Ok => ("ok", GOOD),
+        Status::Warning => ("warning", NOTABLE),
         Status::CouldNotTell => ("could-not-tell", AnsiColor::Magenta.on_default()),
-        Status::Problem => ("problem", AnsiColor::Red.on_default().bold()),
+        Status::Problem => ("problem", BAD),
     }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Leaves quotes and backslashes alone, so that a command in a cure can be pasted.

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::journal::Kept;
 use super::setting::Setting;
 use crate::host::Host;
+use crate::report::{Item, ItemStatus};
 
 pub enum Change {
     /// Can be undone by setting `before` again.
@@ -65,8 +66,14 @@ impl Change {
         }
     }
 
+    /// Its line in a report.
+    pub fn to_item(&self, status: ItemStatus, persist: bool) -> Item {
+        let (before, after) = self.before_and_after();
+        Item { ends_at_reboot: self.ends_at_reboot(persist), ..Item::new(status, &self.item(), Some(&before), &after) }
+    }
+
     /// `persist` brings back all that a reboot resets, but for the mount and, without a host server, the versions.
-    pub fn ends_at_reboot(&self, persist: bool) -> bool {
+    fn ends_at_reboot(&self, persist: bool) -> bool {
         match self {
             Self::Set { setting: Setting::NfsdMount | Setting::NfsdVersions, .. } => true,
             Self::Set { setting: Setting::Sysctl { .. }, .. }

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 
+use super::job::{Job, Step};
 use super::lock::{self, Lock};
 use super::plan::{Finding, Plan};
 use super::store::Store;
 use crate::exit::NotReady;
 use crate::host::{self, Host};
-use crate::jobs::{Job, Step};
 use crate::report::{Item, ItemStatus, Recorder};
 use crate::settings::Settings;
 
@@ -101,7 +101,7 @@ impl JobRun<'_> {
                 Finding::Change(change) => {
                     let made = change.perform(self.host);
                     let status = if made.is_ok() { ItemStatus::Changed } else { ItemStatus::Failed };
-                    self.report.item(Item::of_change(change, status, self.settings.persist));
+                    self.report.item(change.to_item(status, self.settings.persist));
                     made?;
                 }
                 other => self.show_one(other),
@@ -117,9 +117,7 @@ impl JobRun<'_> {
     fn show_one(&self, finding: &Finding) {
         match finding {
             Finding::Ok { item, value } => self.report.item(Item::new(ItemStatus::Ok, item, Some(value), value)),
-            Finding::Change(change) => {
-                self.report.item(Item::of_change(change, ItemStatus::WouldChange, self.settings.persist))
-            }
+            Finding::Change(change) => self.report.item(change.to_item(ItemStatus::WouldChange, self.settings.persist)),
             Finding::Unknown { item, wanted } => self.report.item(Item::new(ItemStatus::Unknown, item, None, wanted)),
             Finding::Warning(warning) => self.report.warn(warning.clone()),
             Finding::Note(note) => self.report.note(note.clone()),

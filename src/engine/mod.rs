@@ -2,6 +2,7 @@
 
 pub mod change;
 mod converge;
+mod job;
 pub mod journal;
 pub mod lock;
 mod pass;
@@ -11,6 +12,7 @@ pub mod setting;
 mod store;
 
 pub use self::change::{Action, Change};
-pub use self::pass::{Engine, Mode};
+pub use self::job::Job;
+pub use self::pass::Engine;
 pub use self::plan::Plan;
 pub use self::setting::Setting;

@@ -5,20 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 
+use super::Job;
 use super::converge::JobRun;
 use super::revert::Revert;
 use crate::host::{Door, Host, Worker, mounts, preflight};
-use crate::jobs::Job;
-use crate::report::{JobReport, Recorder, Report};
+use crate::log::spinner;
+use crate::report::{JobReport, Mode, Recorder, Report};
 use crate::settings::Settings;
 use crate::stop::Stop;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Check,
-    Apply { dry_run: bool },
-    Revert { dry_run: bool, unmask_rpcbind: bool },
-}
 
 pub struct Engine {
     settings: Arc<Settings>,
@@ -132,9 +126,9 @@ impl Engine {
     }
 
     async fn run(&self, mode: Mode, job: &'static Job, held_back: Option<String>, deadline: Instant) -> JobReport {
-        crate::log::show_activity(job.name);
+        spinner::show_activity(job.name);
         let started = Instant::now();
-        let recorder = Recorder::new(job);
+        let recorder = Recorder::new(job.name);
         let report = recorder.clone();
         let work = move |host: &Host, settings: &Settings| {
             let run = JobRun { host, settings, job, report: &report };

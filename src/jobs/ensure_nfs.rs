@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Job, disable_host_rpcbind};
+use super::disable_host_rpcbind;
 use crate::adapters::packages::{self, DPKG_REPAIR, Installer, Manager, Recorded, System};
 use crate::engine::journal::Kept;
 use crate::engine::lock::Lock;
-use crate::engine::{Action, Plan};
+use crate::engine::{Action, Job, Plan};
 use crate::exit::NotReady;
 use crate::host::{Host, process, program};
 use crate::settings::Settings;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Job, drop_in};
-use crate::engine::{Plan, Setting};
+use super::drop_in;
+use crate::engine::{Job, Plan, Setting};
 use crate::host::{Host, files, sysctl};
 use crate::settings::Settings;
 
@@ -20,7 +20,7 @@ fn floors(settings: &Settings) -> [(&'static str, u64); 2] {
     [(INSTANCES, settings.inotify_instances.into()), (WATCHES, settings.inotify_watches.into())]
 }
 
-fn live_value(name: &str) -> Result<u64> {
+pub fn live_value(name: &str) -> Result<u64> {
     sysctl::read_number(name)?
         .with_context(|| format!("this kernel has no {name}. Boot one that was built with inotify."))
 }

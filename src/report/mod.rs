@@ -1,5 +1,6 @@
 //! What a pass found and did. The field names and the status words are the JSON report, and a released interface.
 
+mod json;
 mod recorder;
 pub mod text;
 
@@ -8,8 +9,15 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use self::recorder::Recorder;
-use crate::engine::{Change, Mode};
 use crate::exit::Exit;
+
+/// What a pass is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Check,
+    Apply { dry_run: bool },
+    Revert { dry_run: bool, unmask_rpcbind: bool },
+}
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -81,14 +89,6 @@ impl Item {
             after: after.to_owned(),
             ends_at_reboot: false,
             reason: None,
-        }
-    }
-
-    pub fn of_change(change: &Change, status: ItemStatus, persist: bool) -> Self {
-        let (before, after) = change.before_and_after();
-        Self {
-            ends_at_reboot: change.ends_at_reboot(persist),
-            ..Self::new(status, &change.item(), Some(&before), &after)
         }
     }
 
@@ -185,36 +185,12 @@ impl Report {
             Exit::Done
         }
     }
-
-    /// `exit` is the code that the process ends with, which `--on-failure` may have changed.
-    pub fn to_json(&self, exit: Exit) -> serde_json::Result<String> {
-        #[derive(Serialize)]
-        struct Json<'a> {
-            command: &'static str,
-            dry_run: bool,
-            status: JobStatus,
-            changed: bool,
-            exit_code: u8,
-            #[serde(flatten)]
-            report: &'a Report,
-        }
-        let (command, dry_run) = match self.mode {
-            Mode::Check => ("check", false),
-            Mode::Apply { dry_run } => ("apply", dry_run),
-            Mode::Revert { dry_run, .. } => ("revert", dry_run),
-        };
-        let worst = self.jobs.iter().map(|job| job.status).max();
-        let status = worst.filter(|_| self.error.is_none()).unwrap_or(JobStatus::Failed);
-        let changed = self.jobs.iter().any(JobReport::has_changed);
-        serde_json::to_string_pretty(&Json { command, dry_run, status, changed, exit_code: exit as u8, report: self })
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::exit::NotReady;
-    use crate::jobs::tune_inotify;
 
     #[test]
     fn exit_codes() {
@@ -235,7 +211,7 @@ mod tests {
             (apply, ItemStatus::Changed, blocked, 1),
             (apply, ItemStatus::Ok, reboot, 3),
         ] {
-            let recorder = Recorder::new(&tune_inotify::JOB);
+            let recorder = Recorder::new("tune-inotify");
             recorder.item(Item::new(item, "limit", Some("1"), "2"));
             let mut report = Report::new(mode, None);
             report.jobs.push(recorder.finish(outcome(), mode, Duration::ZERO));

@@ -5,19 +5,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Item, ItemStatus, JobReport, JobStatus};
-use crate::engine::Mode;
+use super::{Item, ItemStatus, JobReport, JobStatus, Mode};
 use crate::exit::NotReady;
-use crate::jobs::Job;
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Mutex<JobReport>>);
 
 impl Recorder {
-    pub fn new(job: &Job) -> Self {
+    pub fn new(job: &'static str) -> Self {
         let (items, warnings, notes) = Default::default();
         Self(Arc::new(Mutex::new(JobReport {
-            job: job.name,
+            job,
             status: JobStatus::Ok,
             items,
             warnings,

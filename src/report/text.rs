@@ -4,14 +4,13 @@ use std::fmt::{self, Display, Formatter};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Item, ItemStatus, Report};
-use crate::engine::Mode;
+use super::{Item, ItemStatus, Mode, Report};
 use crate::exit::Exit;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-pub const QUIET: Style = Style::new().dimmed();
+const QUIET: Style = Style::new().dimmed();
 pub const HEADING: Style = Style::new().bold();
 
 const STATUS_WIDTH: usize = "would change".len();
@@ -61,11 +60,14 @@ fn values(item: &Item, mode: Mode) -> String {
     }
 }
 
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn verdict(report: &Report) -> String {
     let count = |wanted: fn(&Item) -> bool| match report.items().filter(|item| wanted(item)).count() {
         0 => None,
-        1 => Some("1 change".to_owned()),
-        many => Some(format!("{many} changes")),
+        changes => Some(counted(changes, "change")),
     };
     let made = count(|item| item.status == ItemStatus::Changed)
         .map_or("nothing changed".to_owned(), |changes| format!("{changes} made"));
@@ -92,13 +94,12 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::jobs::tune_inotify;
     use crate::report::Recorder;
 
     #[test]
     fn items_line_up_and_a_change_that_is_read_back_stays_one_line() {
         let mode = Mode::Apply { dry_run: false };
-        let recorder = Recorder::new(&tune_inotify::JOB);
+        let recorder = Recorder::new("tune-inotify");
         recorder.item(Item { ends_at_reboot: true, ..Item::new(ItemStatus::Changed, "instances", Some("128"), "512") });
         recorder.item(Item::new(ItemStatus::Ok, "watches", Some("9"), "9"));
         recorder.item(Item::new(ItemStatus::Ok, "instances", Some("512"), "512"));

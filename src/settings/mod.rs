@@ -1,7 +1,6 @@
 //! Every setting, defined once: a flag, an `NFSPREP_*` variable and a configuration key, in that order of precedence.
 
-mod file;
-mod load;
+mod flags;
 mod values;
 
 use std::net::SocketAddr;
@@ -10,8 +9,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-pub use self::load::{Invocation, load};
-use crate::adapters::nfsd::Versions;
+pub use self::flags::{as_switch, flags_only};
+use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Settings", about = None, long_about = None)]
@@ -32,7 +31,7 @@ pub struct Settings {
     pub nfs_versions: Versions,
 
     /// The NFS state folder as the caller sees it: the pod's volume in a pod
-    #[arg(long, global = true, env = "NFSPREP_STATE_DIR", value_name = "DIR", default_value = "/var/lib/nfs")]
+    #[arg(long, global = true, env = "NFSPREP_STATE_DIR", value_name = "DIR", default_value = USUAL_STATE_DIR)]
     #[arg(value_parser = values::absolute_path)]
     pub state_dir: PathBuf,
 
@@ -144,6 +143,6 @@ impl Settings {
     /// The defaults with these flags on top, whatever the environment holds.
     pub fn with(flags: &[&str]) -> Self {
         use clap::FromArgMatches;
-        Self::from_arg_matches(&load::flags_only().try_get_matches_from(flags).unwrap()).unwrap()
+        Self::from_arg_matches(&flags_only().try_get_matches_from(flags).unwrap()).unwrap()
     }
 }

@@ -15,8 +15,8 @@ use tokio::time::{sleep, sleep_until};
 use self::status::Status;
 use self::tracker::Tracker;
 use crate::engine::lock::Lock;
-use crate::engine::{Engine, Mode};
-use crate::jobs::Job;
+use crate::engine::{Engine, Job};
+use crate::report::Mode;
 use crate::settings::Settings;
 use crate::stop::Stop;
 
@@ -31,10 +31,16 @@ struct Watch<'a> {
 }
 
 /// Fails only if the host is out of reach from the start. It returns once nfsprep is told to stop.
-pub async fn run(jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<()> {
+/// `publish` is handed the status once the host is reached.
+pub async fn run(
+    jobs: &[&'static Job],
+    settings: &Arc<Settings>,
+    stop: &Stop,
+    publish: impl FnOnce(watch::Receiver<Status>) -> Result<()>,
+) -> Result<()> {
     let engine = Engine::enter(settings, jobs, stop).await?;
     let (status, published) = watch::channel(Status::new(jobs));
-    crate::agent::start(settings, published)?;
+    publish(published)?;
     let mut announcements = Vec::new();
     for &job in jobs {
         // Without it, only revert's reminder is lost.

@@ -13,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::Notify;
 
 use crate::adapters::systemd::Systemd;
+use crate::engine::Job;
 use crate::host::{Door, Host, Worker, mounts};
-use crate::jobs::Job;
 use crate::settings::Settings;
 use crate::stop::Stop;
 

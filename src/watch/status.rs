@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::jobs::Job;
+use crate::engine::Job;
 
 #[derive(Clone, Debug)]
 pub struct Status {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::backoff::{Backoff, REPAIRS_TO_A_FIGHT};
 use super::status::JobStatus;
+use crate::log::termination;
 use crate::report::JobReport;
 
 pub struct Tracker {
@@ -65,7 +66,7 @@ impl Tracker {
         let (host, job) = (&self.host, self.status.job.name);
         let wait = humantime::format_duration(self.backoff.failed(Instant::now()));
         tracing::error!(host, job, event = "failure", "{host}: {job} failed, and is tried again in {wait}: {why}");
-        crate::log::write_termination_message(&format!("{job}: {why}"));
+        termination::write(&format!("{job}: {why}"));
         self.status.ready = Some(false);
         self.status.failures += 1;
         self.status.message.clone_from(&why);

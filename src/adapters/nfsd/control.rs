@@ -1,7 +1,5 @@
-//! The `nfsd` file system. Its last unmount in a network namespace stops that namespace's server, and a short-lived
-//! mount is no exception. So while threads run, a mount that exists is borrowed, and none is made.
+//! The `nfsd` file system: mounting it, and the files that set up the server.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -15,77 +13,15 @@ use nix::sys::statfs::fstatfs;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
 use super::Versions;
-use crate::host::process::{self, Process};
-use crate::host::{files, mounts, sockets};
 
 pub const MOUNT_POINT: &str = "/proc/fs/nfsd";
 const NFSD_MAGIC: i64 = 0x6e66_7364;
-const NFS_PORT: u16 = 2049;
 
 /// An open mount of the file system, which keeps it alive.
 pub struct Control(OwnedFd);
 
-pub enum Access {
-    /// The module is not loaded. Mounting would load it.
-    NoModule,
-    Open(Control),
-    /// Threads serve this network, and no mount of theirs can be found: a new one might be the last.
-    ThreadsWithoutMount,
-}
-
-/// Whether the kernel has the file system, from a module or built in.
-pub fn is_registered() -> bool {
-    Path::new("/proc/net/rpc/nfsd").exists()
-}
-
 pub fn is_mounted_on_host() -> bool {
     Control::at(Path::new(MOUNT_POINT)).is_some()
-}
-
-/// The user-space half of a kernel server in this network, be it the host's or a container's.
-pub fn server_daemon() -> Result<Option<Process>> {
-    Ok(process::all()?.find(|process| {
-        ["rpc.mountd", "nfsv4.exportd"].contains(&process.name.as_str()) && process.is_in_our_network()
-    }))
-}
-
-/// `daemon`, if one is known, is where a container's mount is looked for first.
-pub fn access(daemon: Option<&Process>) -> Result<Access> {
-    if !is_registered() {
-        return Ok(Access::NoModule);
-    }
-    let daemons_mount = || Control::at(&daemon?.path("root/proc/fs/nfsd"));
-    if let Some(control) = Control::at(Path::new(MOUNT_POINT)).or_else(daemons_mount) {
-        return Ok(Access::Open(control));
-    }
-    if has_threads_in_any_network()? {
-        if let Some(control) = borrow_any_mount()? {
-            return Ok(Access::Open(control));
-        }
-        if !sockets::listeners_on(NFS_PORT)?.is_empty() {
-            return Ok(Access::ThreadsWithoutMount);
-        }
-    }
-    Control::detached().map(Access::Open)
-}
-
-fn has_threads_in_any_network() -> Result<bool> {
-    let statistics = files::read_if_present("/proc/net/rpc/nfsd")?.unwrap_or_default();
-    Ok(statistics.lines().any(|line| line.starts_with("th ") && !line.starts_with("th 0 ")))
-}
-
-fn borrow_any_mount() -> Result<Option<Control>> {
-    let mut seen = HashSet::new();
-    let mut candidates = process::all()?.filter(|process| {
-        process.is_in_our_network()
-            && files::identity(process.path("ns/mnt")).is_ok_and(|namespace| seen.insert(namespace))
-    });
-    Ok(candidates.find_map(|process| {
-        let found = mounts::read(process.path("mountinfo"), |kind| kind == "nfsd").ok()?;
-        found
-            .iter()
-            .find_map(|mount| Control::at(&process.path("root").join(mount.mount_point.strip_prefix("/").ok()?)))
-    }))
 }
 
 pub fn mount_on_host() -> Result<()> {

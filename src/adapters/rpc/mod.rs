@@ -20,6 +20,8 @@ use std::{fmt, io, panic, thread};
 pub use client::{Client, Endpoint};
 use serde::Serialize;
 
+pub use crate::host::sockets::Protocol;
+
 pub const PORTMAPPER_PORT: u16 = 111;
 pub const NFS_PORT: u16 = 2049;
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,26 +32,6 @@ pub fn at_once<T: Send, R: Send>(items: impl Iterator<Item = T>, call: impl Fn(T
         let calls: Vec<_> = items.map(|item| scope.spawn(|| call(item))).collect();
         calls.into_iter().map(|call| call.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Tcp,
-    Udp,
-}
-
-impl Protocol {
-    pub const BOTH: [Self; 2] = [Self::Tcp, Self::Udp];
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-        })
-    }
 }
 
 /// An RPC program number.

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::shorten;
 use crate::agent::obstacles;
-use crate::jobs::{Job, ensure_nfs, load_nfsd};
+use crate::engine::Job;
+use crate::jobs::{ensure_nfs, load_nfsd};
 use crate::watch::status::{JobStatus, Status};
 
 const CLIENT: &str = "NFSClientReady";

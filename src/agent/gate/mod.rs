@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use self::api::{Api, Node, Refusal, is_conflict};
 use self::events::Events;
 use super::obstacles;
-use crate::jobs::Job;
+use crate::engine::Job;
 use crate::watch::status::Status;
 
 /// How long a first pass may take before the condition says Unknown. A restart on a ready node then changes nothing.

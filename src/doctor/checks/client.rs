@@ -5,7 +5,7 @@ use crate::adapters::rpc::PORTMAPPER_PORT;
 use crate::doctor::finding::{Status, Verdict};
 use crate::doctor::node::client::{Client, MountedServer};
 use crate::doctor::node::ports::Owner;
-use crate::doctor::report::counted;
+use crate::report::text::counted;
 
 pub fn kernel_support(client: &Client) -> Option<Verdict> {
     Some(match client.missing_modules.as_slice() {

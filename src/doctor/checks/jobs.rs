@@ -1,7 +1,7 @@
 //! Judges what `check` found.
 
 use crate::doctor::finding::{Status, Verdict};
-use crate::jobs::Job;
+use crate::engine::Job;
 use crate::report::{JobStatus, Report};
 
 /// Facts that could not be read, and the checks that needed them.

@@ -2,20 +2,21 @@
 
 use super::jobs::from_error;
 use super::services::{self, RESTART_SERVER};
+use crate::adapters::nfsd::exports::Exported;
 use crate::adapters::nfsd::{MOUNT_POINT, Versions};
 use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program, Protocol};
 use crate::doctor::finding::{Status, Verdict};
 use crate::doctor::node::ports::{HeldPort, Owner};
-use crate::doctor::node::server::{Exported, Lockd, Server};
-use crate::doctor::report::counted;
+use crate::doctor::node::server::{Lockd, Server};
+use crate::report::text::counted;
 
 /// Such as `TCP and UDP by the kernel`.
 fn holders(held: &[HeldPort], port: u16) -> Option<String> {
     let mut owners: Vec<(&Owner, Vec<String>)> = Vec::new();
     for socket in held.iter().filter(|socket| socket.port == port) {
         match owners.iter_mut().find(|(owner, _)| **owner == socket.owner) {
-            Some((_, protocols)) => protocols.push(socket.protocol.to_string()),
-            None => owners.push((&socket.owner, vec![socket.protocol.to_string()])),
+            Some((_, protocols)) => protocols.push(socket.protocol.to_string().to_uppercase()),
+            None => owners.push((&socket.owner, vec![socket.protocol.to_string().to_uppercase()])),
         }
     }
     let describe = |(owner, mut protocols): (&Owner, Vec<String>)| {

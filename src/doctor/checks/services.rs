@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use crate::adapters::rpc::{Error, Program, Protocol};
 use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::report::counted;
 use crate::doctor::survey::{Ping, Survey};
+use crate::report::text::counted;
 
 pub const RESTART_SERVER: &str =
     "restart the NFS server (`kubectl delete pod` on its pod, or `systemctl restart nfs-server` on a host)";

@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::ports::{self, HeldPort};
 use crate::adapters::modules::{self, Presence};
 use crate::adapters::rpc::{self, PORTMAPPER_PORT, Program, Protocol};
+use crate::adapters::rpcbind;
 use crate::adapters::systemd::Systemd;
 use crate::doctor::survey::Target;
 use crate::exit::NotReady;
@@ -91,7 +92,7 @@ fn missing_modules() -> Result<Vec<(&'static str, String)>> {
 fn statd_can_start(host: &Host, portmapper_answers: bool) -> Result<bool> {
     Ok(match Systemd::of(host) {
         Some(systemd) => {
-            systemd.units(&["rpc-statd.service", "rpcbind.socket"])?.iter().all(|unit| unit.load_state == "loaded")
+            systemd.units(&["rpc-statd.service", rpcbind::SOCKET])?.iter().all(|unit| unit.load_state == "loaded")
         }
         None => portmapper_answers && program::find("rpc.statd").is_some(),
     })

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::host::process::{self, Process};
-use crate::host::sysctl;
+use crate::jobs::tune_inotify::{INSTANCES, WATCHES, live_value};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Amount {
@@ -28,9 +28,7 @@ pub struct Inotify {
 }
 
 pub fn gather() -> Result<Inotify> {
-    let limit =
-        |name| sysctl::read_number(&format!("fs.inotify.max_user_{name}"))?.context("this kernel has no inotify");
-    let limits = Amount { instances: limit("instances")?, watches: limit("watches")? };
+    let limits = Amount { instances: live_value(INSTANCES)?, watches: live_value(WATCHES)? };
     Ok(Inotify { limits, uses: process::all()?.filter_map(use_of).collect() })
 }
 

@@ -14,17 +14,17 @@ use anyhow::Result;
 use super::checks;
 use super::finding::{Check, Finding, judge};
 use super::report::Diagnosis;
-use crate::adapters::nfsd;
-use crate::engine::{Engine, Mode};
+use crate::adapters::nfsd::{self, USUAL_STATE_DIR};
+use crate::adapters::rpc::PORTMAPPER_PORT;
+use crate::engine::{Engine, Job};
 use crate::host::mounts;
-use crate::jobs::{Job, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
-use crate::report::Report;
+use crate::jobs::{disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
+use crate::report::{Mode, Report};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
 /// `--timeout` allows for a package to be installed. Doctor only reads, and somebody is waiting for it.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
-const USUAL_STATE_DIR: &str = "/var/lib/nfs";
 
 pub async fn examine_node(jobs: &[&'static Job], settings: &Settings, stop: &Stop) -> Diagnosis {
     // A chroot shows none of the host's processes.
@@ -67,7 +67,7 @@ async fn gather(engine: &Engine, jobs: &[&'static Job]) -> Diagnosis {
         let findings = if job == &tune_inotify::JOB {
             judge_gathered(checks::INOTIFY, engine.on_host(job, deadline, |_, _| inotify::gather()).await)
         } else if job == &disable_host_rpcbind::JOB {
-            let holders = engine.on_host(job, deadline, |_, _| ports::held(&[disable_host_rpcbind::PORT]));
+            let holders = engine.on_host(job, deadline, |_, _| ports::held(&[PORTMAPPER_PORT]));
             judge_gathered(checks::RPCBIND, holders.await)
         } else if job == &load_nfsd::JOB {
             let server = engine.on_host(job, deadline, server::gather).await;

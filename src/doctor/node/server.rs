@@ -2,18 +2,17 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::ports::{self, HeldPort, Owner};
 use crate::adapters::lockd;
+use crate::adapters::nfsd::exports::{self, Exported};
 use crate::adapters::nfsd::{self, Access, Versions};
 use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program};
 use crate::doctor::survey::{Survey, Target};
 use crate::host::process::Process;
-use crate::host::{Host, files, mounts, sockets, sysctl};
+use crate::host::{Host, sockets, sysctl};
 use crate::jobs::load_nfsd::orphans;
 use crate::settings::Settings;
 
@@ -49,14 +48,6 @@ pub struct Lockd {
     pub reserved_ports: Vec<RangeInclusive<u16>>,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Exported {
-    pub path: String,
-    pub client: String,
-    pub has_fsid: bool,
-    pub file_system: String,
-}
-
 pub fn gather(host: &Host, settings: &Settings) -> Result<Server> {
     let daemon = nfsd::server_daemon()?;
     let threads = threads(host, daemon.as_ref())?;
@@ -70,7 +61,7 @@ pub fn gather(host: &Host, settings: &Settings) -> Result<Server> {
     ports.dedup();
     Ok(Server {
         held: ports::held(&ports.iter().map(|&(_, port)| port).collect::<Vec<_>>())?,
-        exports: daemon.as_ref().map(|daemon| exports(host, daemon)),
+        exports: daemon.as_ref().map(|daemon| exports::read(host, daemon)),
         daemon: daemon.map(Owner::of),
         nfsd_is_mounted_on_host: nfsd::is_mounted_on_host(),
         wanted_versions: settings.nfs_versions,
@@ -124,43 +115,9 @@ fn parse_ranges(list: &str) -> Vec<RangeInclusive<u16>> {
     list.split(',').filter_map(range).collect()
 }
 
-/// The exported folders are never touched, and the table is read with a deadline: either may be on a hung mount.
-fn exports(host: &Host, daemon: &Process) -> Result<Vec<Exported>> {
-    let table = daemon.path("root/var/lib/nfs/etab");
-    let table =
-        host.in_callers_root(Duration::from_secs(10), move || files::if_present(files::read_bounded(&table), &table))?;
-    let mounts = mounts::read(daemon.path("mountinfo"), |_| true)?;
-    let file_system = |path: &Path| mounts::containing(&mounts, path).map(|mount| mount.fs_type.clone());
-    Ok(parse_exports(&table.unwrap_or_default(), file_system))
-}
-
-/// `exportfs` writes a line for each path and client: `PATH<tab>CLIENT(OPTIONS)`.
-fn parse_exports(table: &str, file_system: impl Fn(&Path) -> Option<String>) -> Vec<Exported> {
-    let export = |line: &str| {
-        let (path, rest) = line.split_once('\t')?;
-        let (client, options) = rest.split_once('(')?;
-        let path = mounts::unescape(path);
-        Some(Exported {
-            path: path.display().to_string(),
-            client: client.to_owned(),
-            has_fsid: options.split(',').any(|option| option.starts_with("fsid=")),
-            file_system: file_system(&path).unwrap_or_else(|| "unknown".to_owned()),
-        })
-    };
-    table.lines().filter_map(export).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_export_table_gives_paths_clients_and_fsid() {
-        let table = "/srv/my\\040data\t10.0.0.0/8(rw,sync,fsid=0,sec=sys)\nnoise\n/mnt/b\t*(ro,anonuid=65534)\n";
-        let exports = parse_exports(table, |path| (path == Path::new("/srv/my data")).then(|| "nfs4".to_owned()));
-        let found: Vec<_> = exports.iter().map(|e| (&*e.path, &*e.client, e.has_fsid, &*e.file_system)).collect();
-        assert_eq!(found, [("/srv/my data", "10.0.0.0/8", true, "nfs4"), ("/mnt/b", "*", false, "unknown")]);
-    }
 
     #[test]
     fn reserved_ports_are_single_or_ranges() {

@@ -137,7 +137,7 @@ impl<'a> Revert<'a> {
         } else {
             change.perform(self.run.host).map(|()| ItemStatus::Changed)
         };
-        let item = Item::of_change(change, *made.as_ref().unwrap_or(&ItemStatus::Failed), false);
+        let item = change.to_item(*made.as_ref().unwrap_or(&ItemStatus::Failed), false);
         self.run.report.item(Item { ends_at_reboot: false, ..item });
         made.map(drop)
     }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use crate::adapters::nfsd::{self, Access};
+use crate::adapters::rpc::PORTMAPPER_PORT;
+use crate::adapters::rpcbind;
 use crate::adapters::systemd::unit_files;
 use crate::engine::journal::Journal;
 use crate::engine::setting::Setting;
 use crate::host::{Host, files};
-use crate::jobs::disable_host_rpcbind::{PORT, holders_of_the_port, is_the_hosts_rpcbind};
 
 pub enum Obstacle {
     ForGood(String),
@@ -53,10 +54,10 @@ pub fn to_restoring(host: &Host, setting: &Setting, journal: &Journal) -> Result
 
 /// Every unit that nfsprep stops needs port 111 to start again.
 fn port_taken(host: &Host) -> Result<Option<Obstacle>> {
-    let holders = holders_of_the_port(host)?;
-    Ok(holders.iter().find(|holder| !is_the_hosts_rpcbind(holder)).map(|holder| {
+    let holders = rpcbind::holders_of_the_port(host)?;
+    Ok(holders.iter().find(|holder| !rpcbind::is_one_of_the_units(holder)).map(|holder| {
         let (whose, cure) =
             if holder.is_the_hosts() { ("the host's", "Stop that process") } else { ("a pod's", "Remove that pod") };
-        Obstacle::ForNow { why: format!("{whose} {holder} still holds port {PORT}"), cure }
+        Obstacle::ForNow { why: format!("{whose} {holder} still holds port {PORTMAPPER_PORT}"), cure }
     }))
 }

@@ -6,10 +6,10 @@ mod units;
 
 use anyhow::Result;
 
-pub use self::port::{PORT, holders_of_the_port, is_the_hosts_rpcbind};
-use super::{Job, ensure_nfs};
+use super::ensure_nfs;
+use crate::adapters::rpcbind::{SERVICE, SOCKET};
 use crate::adapters::systemd::Systemd;
-use crate::engine::Plan;
+use crate::engine::{Job, Plan};
 use crate::host::{Host, mounts};
 use crate::settings::Settings;
 
@@ -25,8 +25,6 @@ pub static JOB: Job = Job {
     ..Job::PLAIN
 };
 
-const SOCKET: &str = "rpcbind.socket";
-const SERVICE: &str = "rpcbind.service";
 const HOST_SERVERS: [&str; 2] = ["nfs-server.service", "nfs-ganesha.service"];
 
 fn refuse_beside_a_host_server(host: &Host, settings: &Settings) -> Result<()> {

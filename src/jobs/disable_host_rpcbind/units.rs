@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::{HOST_SERVERS, SERVICE, SOCKET};
+use super::HOST_SERVERS;
+use crate::adapters::rpcbind::{SERVICE, SOCKET};
 use crate::adapters::systemd::unit_files::{self, Link};
 use crate::adapters::systemd::{Systemd, Unit};
 use crate::engine::setting::{self, DISABLED, ENABLED, MASKED, RUNNING, STOPPED, either};

@@ -3,16 +3,15 @@
 mod lockd;
 pub mod orphans;
 mod persist;
+mod server;
 mod state_folder;
-mod versions;
 
 use anyhow::Result;
 use caps::Capability;
 
-use super::Job;
 use crate::adapters::modules::{self, Presence};
 use crate::engine::journal::Kept;
-use crate::engine::{Action, Plan};
+use crate::engine::{Action, Job, Plan};
 use crate::host::{Host, preflight};
 use crate::settings::Settings;
 
@@ -20,7 +19,7 @@ use crate::settings::Settings;
 pub static JOB: Job = Job {
     name: "load-nfsd",
     about: "Load nfsd, pin its versions and prepare the state folder",
-    steps: &[load_modules, versions::step, lockd::step, state_folder::step, persist::step],
+    steps: &[load_modules, server::step, lockd::step, state_folder::step, persist::step],
     needs_host_network: true,
     admit: require_the_right_to_load,
     follows_mounts: true,

@@ -2,19 +2,18 @@ use std::time::Duration;
 
 use super::faults;
 use super::network::v3_server;
+use crate::adapters::nfsd::exports::Exported;
 use crate::adapters::rpc::{self, Error, Program, Protocol};
 use crate::doctor::checks::{CLIENT, INOTIFY, JOBS, RPCBIND, SERVER};
 use crate::doctor::finding::judge;
 use crate::doctor::node::client::{Client, MountedServer, Remote};
 use crate::doctor::node::inotify::{Amount, Inotify, Use};
 use crate::doctor::node::ports::{HeldPort, Owner};
-use crate::doctor::node::server::{Exported, Lockd, Server, Threads};
-use crate::engine::Mode;
+use crate::doctor::node::server::{Lockd, Server, Threads};
 use crate::exit::NotReady;
 use crate::host::process::Process;
-use crate::host::sockets;
 use crate::jobs::tune_inotify;
-use crate::report::{Item, ItemStatus, Recorder, Report};
+use crate::report::{Item, ItemStatus, Mode, Recorder, Report};
 
 fn process() -> Process {
     Process { pid: 77, name: "daemon".into() }
@@ -29,7 +28,7 @@ fn on_the_host() -> Owner {
 }
 
 fn held(port: u16, owner: Owner) -> Vec<HeldPort> {
-    vec![HeldPort { port, protocol: sockets::Protocol::Tcp, owner, is_exposed: true }]
+    vec![HeldPort { port, protocol: Protocol::Tcp, owner, is_exposed: true }]
 }
 
 fn export(file_system: &str, has_fsid: bool) -> Option<anyhow::Result<Vec<Exported>>> {
@@ -179,7 +178,7 @@ fn a_jobs_finding_follows_check() {
         (ItemStatus::Ok, Err(anyhow::anyhow!("no answer. Wait.")), "could-not-tell tune-inotify", Some("Wait.")),
         (ItemStatus::WouldChange, Ok(()), "problem tune-inotify", Some("run `nfsprep apply tune-inotify`")),
     ] {
-        let recorder = Recorder::new(&tune_inotify::JOB);
+        let recorder = Recorder::new(tune_inotify::JOB.name);
         recorder.item(Item::new(item, "limit", Some("1"), "2"));
         let mut report = Report::new(Mode::Check, None);
         report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));

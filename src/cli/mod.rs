@@ -1,7 +1,11 @@
 //! The command line.
 
+mod config_file;
+mod load;
+
 use clap::{Args, Parser, Subcommand};
 
+pub use self::load::{Invocation, load};
 use crate::doctor;
 use crate::jobs::{self, Name};
 use crate::settings::Settings;

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Command;
 use toml::{Spanned, Value};
 
-use super::load::flags_only;
 use crate::host::files;
 use crate::jobs::Name;
+use crate::settings::flags_only;
 
 const DEFAULT_PATH: &str = "/etc/nfsprep/config.toml";
 const JOBS: &str = "jobs";

@@ -1,0 +1,64 @@
+//! What a kernel server exports, from the table that `exportfs` keeps for its daemon.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::USUAL_STATE_DIR;
+use crate::host::process::Process;
+use crate::host::{Host, files, mounts};
+
+#[derive(Debug, PartialEq)]
+pub struct Exported {
+    pub path: String,
+    pub client: String,
+    pub has_fsid: bool,
+    pub file_system: String,
+}
+
+/// The exported folders are never touched, and the table is read with a deadline: either may be on a hung mount.
+pub fn read(host: &Host, daemon: &Process) -> Result<Vec<Exported>> {
+    let table = daemon.path(&format!("root{USUAL_STATE_DIR}/etab"));
+    let table =
+        host.in_callers_root(Duration::from_secs(10), move || files::if_present(files::read_bounded(&table), &table))?;
+    let mounts = mounts::read(daemon.path("mountinfo"), |_| true)?;
+    let file_system = |path: &Path| mounts::containing(&mounts, path).map(|mount| mount.fs_type.clone());
+    Ok(parse(&table.unwrap_or_default(), file_system))
+}
+
+/// `exportfs` writes a line for each path and client: `PATH<tab>CLIENT(OPTIONS)`.
+fn parse(table: &str, file_system: impl Fn(&Path) -> Option<String>) -> Vec<Exported> {
+    let export = |line: &str| {
+        let (path, rest) = line.split_once('\t')?;
+        let (client, options) = rest.split_once('(')?;
+        let path = mounts::unescape(path);
+        Some(Exported {
+            path: path.display().to_string(),
+            client: client.to_owned(),
+            has_fsid: options.split(',').any(|option| option.starts_with("fsid=")),
+            file_system: file_system(&path).unwrap_or_else(|| "unknown".to_owned()),
+        })
+    };
+    table.lines().filter_map(export).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_export_table_gives_paths_clients_and_fsid() {
+        let table = "/srv/my\\040data\t10.0.0.0/8(rw,sync,fsid=0,sec=sys)\nnoise\n/mnt/b\t*(ro,anonuid=65534)\n";
+        let exports = parse(table, |path| (path == Path::new("/srv/my data")).then(|| "nfs4".to_owned()));
+        let found: Vec<_> = exports.iter().map(|e| (&*e.path, &*e.client, e.has_fsid, &*e.file_system)).collect();
+        assert_eq!(found, [("/srv/my data", "10.0.0.0/8", true, "nfs4"), ("/mnt/b", "*", false, "unknown")]);
+    }
+
+    #[test]
+    fn a_fuzzed_table_gives_at_most_one_export_a_line() {
+        crate::fuzz::mutations(&["/a\\040b\t*(rw,fsid=0)\n/c\t10.0.0.0/8(ro)\n"], |text| {
+            assert!(parse(text, |_| None).len() <= text.lines().filter(|line| line.contains('(')).count());
+        });
+    }
+}

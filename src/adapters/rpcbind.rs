@@ -1,0 +1,41 @@
+//! The host's rpcbind units, and who holds their port on TCP and UDP.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::rpc::PORTMAPPER_PORT as PORT;
+use crate::host::process::Process;
+use crate::host::{Host, sockets};
+
+pub const SOCKET: &str = "rpcbind.socket";
+pub const SERVICE: &str = "rpcbind.service";
+
+/// A killed process loses its descriptors before its sockets close, and a dying NFS server can stall between the two.
+const PATIENCE_WITH_THE_DYING: Duration = Duration::from_secs(60);
+
+pub fn holders_of_the_port(host: &Host) -> Result<Vec<Process>> {
+    let started = Instant::now();
+    host.wait_for(&format!("a socket on port {PORT} that no process holds to close"), || {
+        let listeners = sockets::listeners_on(PORT)?;
+        let found = sockets::holders(&listeners, &["rpcbind"])?;
+        if let Some(unheld) = listeners.iter().find(|listener| !found.contains_key(&listener.inode)) {
+            ensure!(
+                started.elapsed() < PATIENCE_WITH_THE_DYING,
+                "cannot tell who holds port {PORT} ({}): no process in sight has that socket. \
+                 Look with `ss -lntup` on the host or, if the node is a container, on the machine that runs it.",
+                unheld.protocol
+            );
+            return Ok(None);
+        }
+        let mut holders: Vec<Process> = found.into_values().collect();
+        holders.sort_by_key(|holder| holder.pid);
+        holders.dedup();
+        Ok(Some(holders))
+    })
+}
+
+/// PID 1 holds the port on behalf of the socket unit.
+pub fn is_one_of_the_units(holder: &Process) -> bool {
+    holder.is_the_hosts() && (holder.pid == 1 || holder.is_in_unit(SERVICE) || holder.is_in_unit(SOCKET))
+}

@@ -1,0 +1,42 @@
+//! Puts flags, variables and the configuration file together.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Arg, CommandFactory, FromArgMatches};
+
+use super::Cli;
+use super::config_file::ConfigFile;
+use crate::jobs::Name;
+use crate::settings::as_switch;
+
+pub struct Invocation {
+    pub cli: Cli,
+    /// The `jobs` of the configuration file.
+    pub configured: Vec<Name>,
+}
+
+/// Reads the process's arguments and environment. Every error is one of usage, and may be a `clap::Error`.
+pub fn load() -> Result<Invocation> {
+    let mut command = Cli::command().mut_args(|arg| as_switch(unset_if_empty(arg)));
+    let mut matches = command.clone().try_get_matches()?;
+    let file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
+    if !file.values.is_empty() {
+        // As defaults, the file's values lose to flags and variables and win over the built-in ones.
+        for (id, value) in file.values {
+            command = command.mut_arg(id, |arg| arg.default_value(&*value.leak()));
+        }
+        matches = command.try_get_matches()?;
+    }
+    let cli = Cli::from_arg_matches(&matches)?;
+    ensure!(
+        cli.settings.startup_taint.is_none() || cli.settings.node_name.is_some(),
+        "--startup-taint needs to know its Node. Add --node-name, in a pod from the field spec.nodeName."
+    );
+    Ok(Invocation { cli, configured: file.jobs })
+}
+
+/// Manifests and environment files leave a variable empty to mean "not set".
+fn unset_if_empty(arg: Arg) -> Arg {
+    if arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty()) { arg.env(None) } else { arg }
+}

@@ -1,0 +1,49 @@
+//! A spinner under the log's lines, on a terminal.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+
+static SPINNER: OnceLock<ProgressBar> = OnceLock::new();
+
+/// Turns until [`stop`]. Work that is over in a moment never shows it.
+pub fn start() {
+    if io::stderr().is_terminal() {
+        tokio::spawn(async {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            SPINNER.get().inspect(|spinner| spinner.set_draw_target(indicatif::ProgressDrawTarget::stderr()));
+            while let Some(spinner) = SPINNER.get().filter(|spinner| !spinner.is_finished()) {
+                spinner.tick();
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
+        let spinner = ProgressBar::hidden().with_style(indicatif::ProgressStyle::default_spinner());
+        SPINNER.set(spinner).ok();
+    }
+}
+
+pub fn show_activity(activity: &'static str) {
+    SPINNER.get().inspect(|spinner| spinner.set_message(activity));
+}
+
+pub fn stop() {
+    SPINNER.get().inspect(|spinner| spinner.finish_and_clear());
+}
+
+/// Takes the spinner out of the way of what is written.
+pub(super) struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match SPINNER.get() {
+            Some(spinner) => spinner.suspend(|| io::stderr().write(bytes)),
+            None => io::stderr().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}
