@@ -199,7 +199,7 @@ fn any_split_into_fragments_gives_the_same_record() {
 }
 
 #[test]
-fn damage_never_makes_a_decoder_panic() {
+fn no_fuzzed_reply_makes_a_decoder_panic() {
     type Decoder = fn(&[u8]) -> Option<Error>;
     let mut rng = Rng::with_seed(4);
     let words = |words: &[u32]| Writer::default().words(words);
@@ -213,16 +213,10 @@ fn damage_never_makes_a_decoder_panic() {
     ];
     for (sound, decode) in cases {
         assert_eq!(decode(sound.bytes()), None);
-        let mut noticed = 0;
-        for _ in 0..3000 {
-            let mut bytes = sound.bytes().to_vec();
-            for _ in 0..rng.usize(1..4) {
-                let place = rng.usize(..bytes.len());
-                bytes[place] = [0, 1, 0xff, rng.u8(..)][rng.usize(..4)];
-            }
-            bytes.truncate(rng.usize(..bytes.len() * 3));
-            noticed += usize::from(decode(&bytes).is_some());
-        }
-        assert!(noticed > 1000, "only {noticed} damaged replies were refused");
+        let refused = std::cell::Cell::new(0);
+        crate::fuzz::byte_mutations(&[sound.bytes()], |bytes| {
+            refused.update(|n| n + u32::from(decode(bytes).is_some()))
+        });
+        assert!(refused.get() > 300, "only {} damaged replies were refused", refused.get());
     }
 }

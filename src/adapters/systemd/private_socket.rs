@@ -37,9 +37,8 @@ async fn relay(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) ->
             let length_at =
                 |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]) as usize;
             let (body, header) = (length_at(4), FIXED_HEADER + length_at(12).next_multiple_of(8));
-            bytes.resize(header + body, 0);
-            from.read_exact(&mut bytes[FIXED_HEADER..]).await?;
-            rename_sender(&mut bytes[..header]);
+            (&mut from).take((header + body - FIXED_HEADER) as u64).read_to_end(&mut bytes).await?;
+            rename_sender(bytes.get_mut(..header).ok_or(io::ErrorKind::UnexpectedEof)?);
         } else {
             from.read_until(b'\n', &mut bytes).await?;
         }
@@ -52,5 +51,39 @@ fn rename_sender(header: &mut [u8]) {
     let field = [SENDER_FIELD, &(SERVICE.len() as u32).to_le_bytes(), SERVICE.as_bytes()].concat();
     if let Some(start) = header.windows(field.len()).position(|window| window == field) {
         header[start + field.len() - SERVICE.len()] = b':';
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    /// The handshake's last line, then a message that has the sender's field in its body too.
+    fn from_systemd(sender: &str) -> Vec<u8> {
+        let field = |name: &str| [SENDER_FIELD, &24_u32.to_le_bytes(), name.as_bytes(), b"\0"].concat();
+        let fixed = b"l\x02\x01\x01\x21\0\0\0\x01\0\0\0\x21\0\0\0";
+        [b"OK 1f\r\n", &fixed[..], &field(sender), &[0; 7], &field(SERVICE)].concat()
+    }
+
+    fn relayed(bytes: &[u8]) -> Vec<u8> {
+        let mut passed = Vec::new();
+        drop(relay(bytes, &mut passed).now_or_never().expect("memory never has to wait"));
+        passed
+    }
+
+    #[test]
+    fn only_the_sender_in_each_header_is_renamed() {
+        assert_eq!(relayed(&from_systemd(SERVICE).repeat(2)), from_systemd(":rg.freedesktop.systemd1").repeat(2));
+    }
+
+    #[test]
+    fn a_fuzzed_stream_passes_with_no_other_change() {
+        crate::fuzz::byte_mutations(&[&from_systemd(SERVICE)], |bytes| {
+            let passed = relayed(bytes);
+            assert!(passed.len() <= bytes.len());
+            assert!(bytes.iter().zip(passed).all(|(&old, new)| old == new || (old, new) == (b'o', b':')));
+        });
     }
 }
