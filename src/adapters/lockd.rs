@@ -24,10 +24,8 @@ pub fn pins() -> Result<[u16; 2]> {
 /// lockd's sockets in this network: those of the kernel's own, on a pinned or ephemeral port, that answer as lockd.
 pub fn find() -> Result<Vec<Listener>> {
     let (pins, ephemeral) = (pins()?, sockets::ephemeral_ports()?);
-    let mut candidates = sockets::listeners()?;
-    candidates.retain(|Listener { address, .. }| {
-        address.ip().is_unspecified() && (pins.contains(&address.port()) || ephemeral.contains(&address.port()))
-    });
+    let mut candidates = sockets::listeners(|port| pins.contains(&port) || ephemeral.contains(&port))?;
+    candidates.retain(|candidate| candidate.address.ip().is_unspecified());
     let holders = sockets::holders(&candidates, &[])?;
     let kernels = candidates.into_iter().filter(|socket| !holders.contains_key(&socket.inode)).take(MAX_CANDIDATES);
     let answering =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Arg, CommandFactory, FromArgMatches};
+use clap::{Arg, Command, CommandFactory, FromArgMatches, Id};
 
 use super::Cli;
 use super::config_file::ConfigFile;
@@ -18,15 +18,14 @@ pub struct Invocation {
 
 /// Reads the process's arguments and environment. Every error is one of usage, and may be a `clap::Error`.
 pub fn load() -> Result<Invocation> {
-    let mut command = Cli::command().mut_args(|arg| as_switch(unset_if_empty(arg)));
-    let mut matches = command.clone().try_get_matches()?;
+    let command = || Cli::command().mut_args(|arg| as_switch(unset_if_empty(arg)));
+    let mut matches = command().try_get_matches()?;
     let file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
     if !file.values.is_empty() {
         // As defaults, the file's values lose to flags and variables and win over the built-in ones.
-        for (id, value) in file.values {
-            command = command.mut_arg(id, |arg| arg.default_value(&*value.leak()));
-        }
-        matches = command.try_get_matches()?;
+        let set_default =
+            |command: Command, (id, value): (Id, String)| command.mut_arg(id, |arg| arg.default_value(&*value.leak()));
+        matches = file.values.into_iter().fold(command(), set_default).try_get_matches()?;
     }
     let cli = Cli::from_arg_matches(&matches)?;
     ensure!(

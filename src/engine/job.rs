@@ -20,7 +20,7 @@ pub struct Job {
     pub can_chroot: bool,
     /// A job that must have succeeded, if it was asked for too, before this one changes anything.
     pub after: Option<&'static Job>,
-    /// Refuses the whole run, before any job changes anything.
+    /// Refuses the whole run, before any job changes anything. The steps must not pass while it refuses.
     pub admit: fn(&Host, &Settings) -> Result<()>,
     /// Waits for work that an earlier run left going. The job's lock is held.
     pub before_changes: fn(&Host) -> Result<()>,

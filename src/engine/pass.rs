@@ -69,10 +69,23 @@ impl Engine {
             Err(refusal) => report.refuse(&refusal),
             Ok(()) => self.run_all(mode, jobs, unready.to_vec(), deadline, &mut report).await,
         }
-        for (_, worker) in &self.workers {
-            worker.end_pass();
-        }
+        self.end_pass();
         report
+    }
+
+    /// Checks each job on its own account. No job is asked to admit the run, since whatever it would refuse also keeps
+    /// it from being ready, and the `apply` that follows is refused.
+    pub async fn check_each(&self, jobs: &[&'static Job]) -> Vec<JobReport> {
+        let (deadline, mut reports) = (self.deadline(), Vec::new());
+        for job in jobs {
+            reports.push(self.run(Mode::Check, job, None, deadline).await);
+        }
+        self.end_pass();
+        reports
+    }
+
+    fn end_pass(&self) {
+        self.workers.iter().for_each(|(_, worker)| worker.end_pass());
     }
 
     async fn admit(&self, mode: Mode, jobs: &[&'static Job], deadline: Instant) -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod enter;
 pub mod files;
+pub mod memo;
 pub mod mounts;
 pub mod os_release;
 pub mod preflight;
@@ -34,7 +35,7 @@ pub struct Host {
     pub caller_is_contained: bool,
     /// Entered through `--host-root`: the host's processes and systemd are out of reach.
     pub chrooted: bool,
-    /// The connection to systemd, kept for one pass.
+    /// The connection to systemd, once a call has needed one.
     pub(crate) bus: RefCell<Option<zbus::Connection>>,
     caller_root: Arc<File>,
     /// A runtime of this thread's own: any other would resolve paths in the caller's root.
@@ -99,6 +100,13 @@ impl Host {
         receiver
             .recv_timeout(patience.min(self.time_left()))
             .map_err(|_| anyhow!("it does not answer. Is it a hung NFS mount?"))?
+    }
+
+    /// A connection to the bus stays for the next pass. One straight to systemd would fill up with its signals meanwhile.
+    fn end_pass(&self) {
+        if !self.bus.borrow().as_ref().is_some_and(zbus::Connection::is_bus) {
+            self.disconnect();
+        }
     }
 
     /// Closes the connection to systemd, whose socket lives until the runtime has had a few turns.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -16,10 +17,26 @@ pub struct Process {
     pub name: String,
 }
 
-/// Reads each process only when the iterator reaches it, so a search stops paying at its first match.
+/// Where [`find`] looks first.
+static LAST_FOUND: AtomicI32 = AtomicI32::new(0);
+
+/// In order of PID. Each is read only when the iterator reaches it.
 pub fn all() -> Result<impl Iterator<Item = Process>> {
+    Ok(pids()?.into_iter().filter_map(Process::with_pid))
+}
+
+/// Any one that `is_wanted`. The search spreads out from the last find: a server's daemons start one after the other,
+/// and `watch` looks for the same ones at each pass, so most of a busy node's processes are never read.
+pub fn find(is_wanted: impl FnMut(&Process) -> bool) -> Result<Option<Process>> {
+    let (mut pids, last) = (pids()?, LAST_FOUND.load(Ordering::Relaxed));
+    pids.sort_by_key(|pid| pid.abs_diff(last));
+    let found = pids.into_iter().filter_map(Process::with_pid).find(is_wanted);
+    Ok(found.inspect(|process| LAST_FOUND.store(process.pid, Ordering::Relaxed)))
+}
+
+fn pids() -> Result<Vec<i32>> {
     let entries = fs::read_dir("/proc").context("listing /proc")?;
-    Ok(entries.filter_map(|entry| Process::with_pid(entry.ok()?.file_name().to_str()?.parse().ok()?)))
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }
 
 impl Process {

@@ -46,9 +46,15 @@ pub fn command(program: &Path, arguments: &[impl AsRef<OsStr>], output: &File) -
 
 /// For short-lived programs that are safe to kill, as happens at the deadline.
 pub fn run(host: &Host, program: &Path, arguments: &[&str]) -> Result<Finished> {
+    run_with(host, program, arguments, &[])
+}
+
+/// Like [`run`], with more in its environment.
+pub fn run_with(host: &Host, program: &Path, arguments: &[&str], more: &[(&str, &str)]) -> Result<Finished> {
     let line = format!("`{} {}`", program.display(), arguments.join(" "));
     let mut captured = File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC)?);
-    let mut child = command(program, arguments, &captured)?.spawn().with_context(|| format!("starting {line}"))?;
+    let spawned = command(program, arguments, &captured)?.envs(more.iter().copied()).spawn();
+    let mut child = spawned.with_context(|| format!("starting {line}"))?;
     let status = host.wait_for(&line, || Ok(child.try_wait()?)).inspect_err(|_| {
         child.kill().ok();
         // One that is stuck in the kernel outlives the signal, so it is reaped on the side.

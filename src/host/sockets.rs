@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use procfs::net::TcpState;
-use procfs::{ProcError, ProcResult};
+use procfs::FromBufReadSI;
+use procfs::net::TcpNetEntries;
 use serde::Serialize;
 
 use super::process::{self, Process};
-use super::sysctl;
+use super::{files, sysctl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,19 +43,51 @@ pub struct Listener {
     pub inode: u64,
 }
 
-/// Listening TCP sockets and bound UDP sockets, over IPv4 and IPv6.
-pub fn listeners() -> Result<Vec<Listener>> {
-    let tcp = table(procfs::net::tcp())?.into_iter().chain(table(procfs::net::tcp6())?);
-    let udp = table(procfs::net::udp())?.into_iter().chain(table(procfs::net::udp6())?);
-    let tcp = tcp
-        .filter(|socket| socket.state == TcpState::Listen)
-        .map(|socket| (Protocol::Tcp, socket.local_address, socket.inode));
-    let udp = udp.map(|socket| (Protocol::Udp, socket.local_address, socket.inode));
-    Ok(tcp.chain(udp).map(|(protocol, address, inode)| Listener { protocol, address, inode }).collect())
+const TABLES: [(Protocol, &str); 4] = [
+    (Protocol::Tcp, "/proc/net/tcp"),
+    (Protocol::Tcp, "/proc/net/tcp6"),
+    (Protocol::Udp, "/proc/net/udp"),
+    (Protocol::Udp, "/proc/net/udp6"),
+];
+const LISTENING: &str = "0A";
+
+/// Listening TCP sockets and bound UDP sockets, over IPv4 and IPv6, on the ports that are wanted.
+/// Asking over netlink would be quicker, but loads modules, and `check` changes nothing.
+pub fn listeners(is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
+    let mut found = Vec::new();
+    for (protocol, path) in TABLES {
+        // A kernel without IPv6 lacks its tables.
+        if let Some(table) = files::if_present(File::open(path), path)? {
+            found
+                .extend(parse(BufReader::new(table), protocol, &is_wanted).with_context(|| format!("reading {path}"))?);
+        }
+    }
+    Ok(found)
 }
 
 pub fn listeners_on(port: u16) -> Result<Vec<Listener>> {
-    Ok(listeners()?.into_iter().filter(|listener| listener.address.port() == port).collect())
+    listeners(|its| its == port)
+}
+
+/// Only the wanted rows are parsed: a node may have thousands.
+fn parse(table: impl BufRead, protocol: Protocol, is_wanted: &impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
+    let mut wanted = "the heading\n".to_owned();
+    for row in table.lines().skip(1) {
+        let row = row?;
+        let mut columns = row.split_ascii_whitespace();
+        let (address, state) = (columns.nth(1).unwrap_or_default(), columns.nth(1));
+        // The kernel lists every listener before the first connection.
+        if protocol == Protocol::Tcp && state != Some(LISTENING) {
+            break;
+        }
+        let port = address.split(':').nth(1).and_then(|port| u16::from_str_radix(port, 16).ok());
+        if port.is_none_or(is_wanted) {
+            wanted.extend([&row, "\n"]);
+        }
+    }
+    // UDP's table has the same columns.
+    let TcpNetEntries(rows) = TcpNetEntries::from_buf_read(wanted.as_bytes(), procfs::current_system_info())?;
+    Ok(rows.iter().map(|row| Listener { protocol, address: row.local_address, inode: row.inode }).collect())
 }
 
 /// The ports that the kernel hands to sockets that ask for none.
@@ -61,14 +95,6 @@ pub fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
     let range = sysctl::read("net.ipv4.ip_local_port_range")?.unwrap_or_default();
     let (first, last) = range.split_once('\t').context("reading net.ipv4.ip_local_port_range")?;
     Ok(first.parse()?..=last.parse()?)
-}
-
-/// A kernel without IPv6 lacks its tables.
-fn table<T>(read: ProcResult<Vec<T>>) -> Result<Vec<T>> {
-    match read {
-        Err(ProcError::NotFound(_)) => Ok(Vec::new()),
-        read => read.context("reading the socket tables in /proc/net"),
-    }
 }
 
 /// A process that holds each socket, by inode. The kernel's own sockets have none. Processes with a `likely` name
@@ -83,18 +109,43 @@ pub fn holders(listeners: &[Listener], likely: &[&str]) -> Result<HashMap<u64, P
         }
         wanted.is_empty()
     };
-    if listeners.is_empty() {
-        return Ok(HashMap::new());
+    let is_likely = |process: &Process| likely.contains(&process.name.as_str());
+    if !listeners.is_empty() && process::find(|process| is_likely(process) && search(process))?.is_none() {
+        process::all()?.any(|process| !is_likely(&process) && search(&process));
     }
-    let mut others = Vec::new();
-    for process in process::all()? {
-        if !likely.contains(&process.name.as_str()) {
-            others.push(process);
-        } else if search(&process) {
-            others.clear();
-            break;
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &str = "\
+  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode
+   0: 00000000:006F 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 11 1 0 100 0 0 10 0
+   1: 0100007F:0801 00000000:0000 0A 00000000:00000000 00:00000000 00000000     0        0 22 1 0 100 0 0 10 0
+   2: 0100007F:006F 0100007F:02A0 01 00000000:00000000 00:00000000 00000000     0        0 33 1 0 20 4 30 10 -1
+   3: 0100007F:02A0 0100007F:006F 01 00000000:00000000 00:00000000 00000000     0        0 44 1 0 20 4 30 10 -1
+";
+
+    #[test]
+    fn a_tcp_connection_is_no_listener_but_any_udp_socket_is() {
+        for (protocol, port, expected) in [
+            (Protocol::Tcp, 111, &["0.0.0.0:111 11"][..]),
+            (Protocol::Tcp, 2049, &["127.0.0.1:2049 22"]),
+            (Protocol::Udp, 111, &["0.0.0.0:111 11", "127.0.0.1:111 33"]),
+            (Protocol::Udp, 1, &[]),
+        ] {
+            let found = parse(TABLE.as_bytes(), protocol, &|its| its == port).unwrap();
+            assert_eq!(Vec::from_iter(found.iter().map(|at| format!("{} {}", at.address, at.inode))), expected);
         }
     }
-    others.iter().any(search);
-    Ok(found)
+
+    #[test]
+    fn a_fuzzed_table_is_refused_or_gives_only_the_wanted_port() {
+        crate::fuzz::mutations(&[TABLE], |text| {
+            let found = parse(text.as_bytes(), Protocol::Udp, &|port| port == 111).unwrap_or_default();
+            assert!(found.iter().all(|listener| listener.address.port() == 111));
+        });
+    }
 }

@@ -36,9 +36,9 @@ impl Worker {
         Ok(Self { calls, stop: stop.clone() })
     }
 
-    /// Has the thread let go of what one pass kept, so that the next one meets a restarted bus afresh.
+    /// Has the thread let go of what it must not hold until the next pass.
     pub fn end_pass(&self) {
-        self.calls.try_send(Box::new(|host| host.iter().for_each(Host::disconnect))).ok();
+        self.calls.try_send(Box::new(|host| host.iter().for_each(Host::end_pass))).ok();
     }
 
     pub async fn call<T: Send + 'static>(

@@ -16,7 +16,7 @@ use self::status::Status;
 use self::tracker::Tracker;
 use crate::engine::lock::Lock;
 use crate::engine::{Engine, Job};
-use crate::report::Mode;
+use crate::report::{JobReport, Mode};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
@@ -79,38 +79,47 @@ impl Watch<'_> {
     async fn pass(&mut self) {
         let started = Instant::now();
         if self.status.borrow().passes > 0 {
-            self.run(Mode::Check, self.jobs(|_| true)).await;
+            self.check().await;
         }
-        let now = Instant::now();
-        let due = self.jobs(|tracker| tracker.status.ready != Some(true) && tracker.backoff.until(now).is_none());
-        self.run(Mode::Apply { dry_run: false }, due).await;
+        self.repair().await;
         self.status
             .send_modify(|status| (status.passes, status.last_pass) = (status.passes + 1, Some(started.elapsed())));
+    }
+
+    async fn check(&mut self) {
+        let reports = self.engine.check_each(&self.jobs(|_| true)).await;
+        self.publish(|tracker| find(&reports, tracker).into_iter().for_each(|report| tracker.checked(report)));
+    }
+
+    async fn repair(&mut self) {
+        let now = Instant::now();
+        let due = self.jobs(|tracker| tracker.status.ready != Some(true) && tracker.backoff.until(now).is_none());
+        if due.is_empty() || self.stop.is_requested() {
+            return;
+        }
+        let unready = self.jobs(|tracker| tracker.status.ready == Some(false) && !due.contains(&tracker.status.job));
+        let report = self.engine.pass_after(Mode::Apply { dry_run: false }, &due, &unready).await;
+        self.publish(|tracker| match find(&report.jobs, tracker) {
+            Some(applied) => tracker.applied(applied),
+            None if due.contains(&tracker.status.job) => tracker.failed(report.error.clone().unwrap_or_default()),
+            None => {}
+        });
     }
 
     fn jobs(&self, wanted: impl Fn(&Tracker) -> bool) -> Vec<&'static Job> {
         self.trackers.iter().filter(|tracker| wanted(tracker)).map(|tracker| tracker.status.job).collect()
     }
 
-    async fn run(&mut self, mode: Mode, jobs: Vec<&'static Job>) {
-        if jobs.is_empty() || self.stop.is_requested() {
-            return;
-        }
-        let unready = self.jobs(|tracker| tracker.status.ready == Some(false) && !jobs.contains(&tracker.status.job));
-        let report = self.engine.pass_after(mode, &jobs, &unready).await;
+    fn publish(&mut self, update: impl FnMut(&mut Tracker)) {
         // A pass that a signal cut short says nothing about the node.
-        if self.stop.is_requested() {
-            return;
+        if !self.stop.is_requested() {
+            self.trackers.iter_mut().for_each(update);
+            let jobs = self.trackers.iter().map(|tracker| tracker.status.clone()).collect();
+            self.status.send_modify(|status| status.jobs = jobs);
         }
-        for tracker in self.trackers.iter_mut().filter(|tracker| jobs.contains(&tracker.status.job)) {
-            match (report.jobs.iter().find(|job| job.job == tracker.status.job.name), mode) {
-                (Some(job), Mode::Check) => tracker.checked(job),
-                (Some(job), _) => tracker.applied(job),
-                (None, Mode::Check) => tracker.status.ready = Some(false),
-                (None, _) => tracker.failed(report.error.clone().unwrap_or_default()),
-            }
-        }
-        self.status
-            .send_modify(|status| status.jobs = self.trackers.iter().map(|tracker| tracker.status.clone()).collect());
     }
+}
+
+fn find<'a>(reports: &'a [JobReport], tracker: &Tracker) -> Option<&'a JobReport> {
+    reports.iter().find(|report| report.job == tracker.status.job.name)
 }

@@ -79,3 +79,55 @@ fn it_is_silent_while_all_is_well_and_backs_off_from_failures_and_fights() {
     watch.signal("TERM");
     watch.wait().ok().lacks("error");
 }
+
+#[test]
+fn a_quiet_pass_starts_no_program_and_opens_no_connection_yet_misses_nothing() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    guest.nfsprep("apply server").ok();
+    let watch = init_container(&guest).spawn("nfsprep watch server client --interval 200ms --listen 127.0.0.1:9420");
+    let passes = "$(curl -s 127.0.0.1:9420/metrics | sed -n 's/^nfsprep_passes_total //p')";
+    let three_passes = format!("from={passes}; until [ 0{passes} -ge $((from + 3)) ]; do sleep .5; done");
+    let quiet = watch.wait_for("already present").stderr;
+    guest
+        .sh(&format!(
+            "{three_passes}; strace -f -p $(<{}/pid) -e trace=execve,connect,openat -o trace & sleep 2
+             {three_passes}; kill $!; cat trace",
+            watch.folder
+        ))
+        .prints("max_user_watches")
+        .lacks("execve")
+        .lacks("system_bus_socket")
+        .lacks("dpkg/status");
+
+    // The connection that it keeps has lost its bus by the next pass.
+    watch.signal("STOP");
+    guest.sh("systemctl restart dbus").ok();
+    guest.wait_until("busctl status org.freedesktop.systemd1");
+    watch.signal("CONT");
+    guest.sh(&three_passes).ok();
+    assert_eq!(watch.log().stderr, quiet);
+
+    // Neither the helper, the library's folder nor dpkg's records change here.
+    guest.sh("truncate -s 0 /usr/lib/x86_64-linux-gnu/libtirpc.so.3").ok();
+    watch.wait_for("mount.nfs does not run");
+    watch.kill();
+}
+
+#[test]
+fn a_host_server_that_appears_later_is_reported_and_keeps_its_rpcbind() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    let watch = init_container(&guest).spawn("nfsprep watch server client --interval 1s");
+    watch.wait_for("load-nfsd changed");
+    guest.sh("systemd-run -u nfs-ganesha sleep 999").ok();
+    watch.wait_for("disable-host-rpcbind failed").prints("Use the role host-server").lacks("tune-inotify failed");
+    guest.sh(&format!("systemctl unmask {RPCBIND}; systemctl start rpcbind.socket")).ok();
+    wait_for_count(&guest, &watch, "disable-host-rpcbind failed", 3);
+    guest.sh(PORT_111).ok().prints(":111");
+
+    // Any other job is still looked after.
+    guest
+        .sh("sysctl fs.inotify.max_user_instances=64; sed -i '/^Package: nfs-common$/,/^$/d' /var/lib/dpkg/status")
+        .ok();
+    watch.wait_for("nfs-common: not on record");
+    guest.wait_until(LIMIT_IS_RAISED);
+}

@@ -1,14 +1,24 @@
-//! What a package manager has on record. Plain-text databases are read in place, which keeps `watch` cheap.
+//! What a package manager has on record. Plain-text databases are read in place, with no program run.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use super::Manager;
+use crate::host::memo::Memo;
 use crate::host::{Host, files, program};
 
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
+const RPM_FOLDERS: [&str; 2] = ["/var/lib/rpm", "/usr/lib/sysimage/rpm"];
+const PACMAN_PACKAGES: &str = "/var/lib/pacman/local";
+const APK_INSTALLED: &str = "/lib/apk/db/installed";
+
+thread_local! {
+    static ON_RECORD: RefCell<Memo<Recorded>> = const { RefCell::new(Memo::EMPTY) };
+}
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Database {
@@ -26,8 +36,31 @@ pub enum Recorded {
     Installed,
 }
 
+impl Database {
+    /// What an install or a removal changes. rpm's other files change at every query too.
+    fn files(&self) -> Vec<PathBuf> {
+        let in_folder =
+            |folder: &&str| ["rpmdb.sqlite", "Packages", "Packages.db"].map(|name| Path::new(folder).join(name));
+        match self {
+            Self::Dpkg => vec![DPKG_STATUS.into()],
+            Self::Rpm => RPM_FOLDERS.iter().flat_map(in_folder).collect(),
+            Self::Pacman => vec![PACMAN_PACKAGES.into()],
+            Self::Apk => vec![APK_INSTALLED.into()],
+        }
+    }
+}
+
 impl Manager {
     pub fn recorded(&self, host: &Host, package: &str) -> Result<Recorded> {
+        let find_out = || {
+            let recorded = self.look_up(host, package)?;
+            // Only the answer that `watch` gets all day is kept, so an install is always judged afresh.
+            Ok((recorded, if recorded == Recorded::Installed { self.database.files() } else { Vec::new() }))
+        };
+        ON_RECORD.with_borrow_mut(|memo| memo.answer(package, find_out))
+    }
+
+    fn look_up(&self, host: &Host, package: &str) -> Result<Recorded> {
         let installed = match self.database {
             Database::Dpkg => {
                 // There is a record for each architecture.
@@ -37,12 +70,12 @@ impl Manager {
             Database::Rpm => rpm_has(host, package)?,
             Database::Pacman => {
                 // Each package has a folder called NAME-VERSION-RELEASE.
-                files::list("/var/lib/pacman/local")?
+                files::list(PACMAN_PACKAGES)?
                     .iter()
                     .any(|folder| files::name_of(folder).rsplitn(3, '-').nth(2) == Some(package))
             }
             Database::Apk => {
-                let records = files::read_if_present("/lib/apk/db/installed")?.unwrap_or_default();
+                let records = files::read_if_present(APK_INSTALLED)?.unwrap_or_default();
                 records.lines().any(|line| line.strip_prefix("P:") == Some(package))
             }
         };

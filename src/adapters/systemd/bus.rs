@@ -1,5 +1,6 @@
 //! Reaching systemd: through the system bus or, where no D-Bus daemon runs, through its private socket.
 
+use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -27,6 +28,15 @@ const CURE: &str = "Look at `systemctl status dbus` and `journalctl -u dbus` on 
 impl Systemd<'_> {
     pub(super) fn call(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
         self.call_on(MANAGER_PATH, MANAGER, method, arguments)
+    }
+
+    /// For a call that changes nothing. A pass begins with one, on a connection whose bus may have restarted since the last.
+    pub(super) fn ask(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
+        let was_connected = self.host.bus.borrow().is_some();
+        match self.call(method, arguments) {
+            Err(error) if was_connected && error.is::<Broken>() => self.call(method, arguments),
+            reply => reply,
+        }
     }
 
     pub(super) fn call_on(
@@ -85,6 +95,19 @@ fn explain(error: zbus::Error) -> anyhow::Error {
         ),
         // systemd's own answer. A standard error is the bus's, such as a systemd that is not on it.
         zbus::Error::MethodError(..) => anyhow!("{error}"),
+        zbus::Error::InputOutput(_) => Broken(error).into(),
         _ => anyhow!("{error}. {CURE}"),
     }
 }
+
+/// The socket failed, as it does once the other end has gone.
+#[derive(Debug)]
+struct Broken(zbus::Error);
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. {CURE}", self.0)
+    }
+}
+
+impl std::error::Error for Broken {}

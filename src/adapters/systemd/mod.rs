@@ -48,7 +48,7 @@ impl<'host> Systemd<'host> {
 
     /// One row for each name, installed or not.
     pub fn units(&self, names: &[&str]) -> Result<Vec<Unit>> {
-        let rows: Vec<UnitRow> = self.call("ListUnitsByNames", &(names,))?.body().deserialize()?;
+        let rows: Vec<UnitRow> = self.ask("ListUnitsByNames", &(names,))?.body().deserialize()?;
         let unit = |(name, _, load_state, active_state, _, _, _, job, _, _): UnitRow| Unit {
             name,
             load_state,
@@ -63,7 +63,7 @@ impl<'host> Systemd<'host> {
     }
 
     pub fn is_enabled(&self, name: &str) -> Result<bool> {
-        let state: String = self.call("GetUnitFileState", &(name,))?.body().deserialize()?;
+        let state: String = self.ask("GetUnitFileState", &(name,))?.body().deserialize()?;
         Ok(state.starts_with("enabled"))
     }
 

@@ -63,8 +63,7 @@ pub struct HeldPort {
 
 /// Those of `ports` that something listens on, in order. IPv4 and IPv6 sockets that are alike count once.
 pub fn held(ports: &[u16]) -> Result<Vec<HeldPort>> {
-    let mut listeners = sockets::listeners()?;
-    listeners.retain(|listener| ports.contains(&listener.address.port()));
+    let mut listeners = sockets::listeners(|port| ports.contains(&port))?;
     listeners.sort_by_key(|listener| (listener.address.port(), listener.protocol));
     let holders = sockets::holders(&listeners, &["rpcbind", "rpc.mountd", "rpc.statd"])?;
     let mut held: Vec<_> = listeners

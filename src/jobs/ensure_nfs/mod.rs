@@ -1,16 +1,17 @@
 //! `ensure-nfs`: makes sure that the host can mount NFS, installing its client if it must.
 
-use std::path::{Path, PathBuf};
+mod helper;
 
 use anyhow::Result;
 
+use self::helper::{HELPER, Helper};
 use super::disable_host_rpcbind;
 use crate::adapters::packages::{self, DPKG_REPAIR, Installer, Manager, Recorded, System};
 use crate::engine::journal::Kept;
 use crate::engine::lock::Lock;
 use crate::engine::{Action, Job, Plan};
 use crate::exit::NotReady;
-use crate::host::{Host, process, program};
+use crate::host::Host;
 use crate::settings::Settings;
 
 pub static JOB: Job = Job {
@@ -27,16 +28,6 @@ pub static JOB: Job = Job {
 };
 
 const NAME: &str = "ensure-nfs";
-const HELPER: &str = "mount.nfs";
-/// A helper anywhere else was put there by hand, and no package manager answers for it.
-const PACKAGED_FOLDERS: [&str; 4] = ["/sbin", "/usr/sbin", "/bin", "/usr/bin"];
-
-#[derive(Debug, PartialEq)]
-enum Helper {
-    Missing,
-    Broken(PathBuf),
-    Works(PathBuf),
-}
 
 /// The lock covers an nfsprep that is between two commands of its install.
 pub fn wait_for_install(host: &Host) -> Result<()> {
@@ -46,7 +37,7 @@ pub fn wait_for_install(host: &Host) -> Result<()> {
 
 fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     let system = System::detect()?;
-    let helper = find_helper(host, &system)?;
+    let helper = helper::find(host, &system)?;
     let fault = match system {
         System::Managed(manager) if manager.program().is_some() => {
             let package = settings.package.clone().unwrap_or(manager.client_package.to_owned());
@@ -74,30 +65,11 @@ fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-fn find_helper(host: &Host, system: &System) -> Result<Helper> {
-    if let System::Immutable { id: "talos", .. } = system {
-        let kubelet = process::all()?.find(|process| process.name == "kubelet");
-        let in_its_image = |folder: &&str| {
-            Some(kubelet.as_ref()?.path(&format!("root{folder}/{HELPER}"))).filter(|path| program::is_executable(path))
-        };
-        if let Some(path) = PACKAGED_FOLDERS.iter().find_map(in_its_image) {
-            return Ok(Helper::Works(path));
-        }
-    }
-    let Some(path) = program::find(HELPER) else { return Ok(Helper::Missing) };
-    // The loader exits 127 when a library is missing. Running out of time says nothing about the helper.
-    let works =
-        program::run(host, &path, &["-V"]).is_ok_and(|finished| finished.status.code().is_some_and(|code| code < 126));
-    host.ensure_in_time(HELPER)?;
-    Ok(if works { Helper::Works(path) } else { Helper::Broken(path) })
-}
-
 /// Where a package manager owns the client, ready needs both its record and its files.
 fn fault(helper: &Helper, recorded: Recorded) -> Option<&'static str> {
-    let is_packaged = |path: &Path| PACKAGED_FOLDERS.iter().any(|folder| path.parent() == Some(Path::new(folder)));
     match (helper, recorded) {
         (Helper::Works(_), Recorded::Installed) => None,
-        (Helper::Works(path), _) if !is_packaged(path) => None,
+        (Helper::Works(path), _) if !helper::is_packaged(path) => None,
         (_, Recorded::Unfinished) => Some("half installed"),
         (Helper::Works(_), Recorded::Absent) => Some("not on record"),
         (_, Recorded::Absent) => Some("not installed"),
@@ -141,7 +113,7 @@ fn needs_repair(manager: &Manager, may_repair: bool) -> Result<bool> {
 fn install(installer: &Installer, package: &str, may_repair: bool) -> Result<()> {
     let Installer { host, manager } = *installer;
     let is_done =
-        || Ok(fault(&find_helper(host, &System::Managed(manager))?, manager.recorded(host, package)?).is_none());
+        || Ok(fault(&helper::find(host, &System::Managed(manager))?, manager.recorded(host, package)?).is_none());
     tracing::info!("{}: installing {package}...", host.name);
     installer.wait_until_free()?;
     if !is_done()? {
@@ -156,6 +128,8 @@ fn install(installer: &Installer, package: &str, may_repair: bool) -> Result<()>
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
 
     #[test]

@@ -20,7 +20,7 @@ pub fn step(_: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     }
     // lockd reads the pin only when it starts, so the sysctl says nothing of the port that it has now.
     let listens_there = sockets::listeners_on(port)?.iter().any(|listener| listener.protocol == Protocol::Tcp);
-    if !listens_there && process::all()?.any(|process| process.name == "lockd") {
+    if !listens_there && process::find(|process| process.name == "lockd")?.is_some() {
         plan.warn(format!(
             "lockd is already running on another port. It moves to {port} once every NFS server and NFSv3 mount on this node has stopped, \
              or at reboot with --persist."

@@ -10,7 +10,7 @@ use crate::adapters::rpc::portmap::{self, Registration};
 use crate::adapters::systemd::Systemd;
 use crate::engine::{Action, Plan};
 use crate::exit::NotReady;
-use crate::host::{Host, process};
+use crate::host::Host;
 use crate::settings::Settings;
 
 /// A server starts its threads before its daemon, so threads are orphans only if no sign of life comes for this long.
@@ -25,7 +25,7 @@ pub fn confirm(host: &Host) -> Result<bool> {
     let started = Instant::now();
     while !shows_life(host)? && threads_run()? {
         let waited = started.elapsed();
-        if waited >= GRACE_BESIDE_A_CONTAINER || (waited >= GRACE && !a_container_has_nfsd_mounted()?) {
+        if waited >= GRACE_BESIDE_A_CONTAINER || (waited >= GRACE && !nfsd::is_mounted_in_a_container()?) {
             return Ok(true);
         }
         host.pause("a sign of life from the NFS server", BETWEEN_LOOKS)?;
@@ -44,15 +44,6 @@ fn threads_run() -> Result<bool> {
         Access::Open(control) => control.is_serving(),
         Access::ThreadsWithoutMount => Ok(true),
     }
-}
-
-/// A container has a `/proc` of its own, so a mount under it is none that it inherited from the host.
-fn a_container_has_nfsd_mounted() -> Result<bool> {
-    Ok(process::all()?.any(|process| {
-        Control::at(&process.path("root/proc/fs/nfsd")).is_some()
-            && !process.is_the_hosts()
-            && process.is_in_our_network()
-    }))
 }
 
 pub fn plan(settings: &Settings, plan: &mut Plan) -> Result<()> {

@@ -28,7 +28,10 @@ struct Seen {
 
 pub fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     let mounted_on_host = nfsd::is_mounted_on_host();
-    let daemon = if nfsd::is_registered() { nfsd::server_daemon()? } else { None };
+    // With no threads, a daemon matters only in holding back a change of the mount, and finding none reads every process.
+    let mount_is_due = mounted_on_host != (settings.nfsd_mount == NfsdMount::Host);
+    let daemon_matters = nfsd::has_threads_in_any_network()? || (mount_is_due && nfsd::is_registered());
+    let daemon = if daemon_matters { nfsd::server_daemon()? } else { None };
     let (is_serving, versions) = match nfsd::access(daemon.as_ref())? {
         Access::NoModule => (false, None),
         Access::Open(control) => (control.is_serving()?, Some(control.versions()?)),

@@ -3,8 +3,7 @@
 use xtask::lab::{Guest, Image};
 
 use super::{assert_installed, purge, with_a_tiny_client};
-
-const PORT_111: &str = "ss -Hlntu 'sport = :111'";
+use crate::node::PORT_111;
 
 #[test]
 fn a_broken_bus_is_an_error_and_no_bus_is_none() {

@@ -1,0 +1,68 @@
+//! Answers that hold while certain files do not change. `watch` asks the same of the host at every pass, and a few
+//! `stat`s cost far less than running a program or reading a package database.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+/// Device, inode, size and time of change, links followed. Whatever alters a file or its mode moves that time.
+type Stamp = Option<(u64, u64, u64, i64, i64)>;
+
+pub struct Memo<T> {
+    question: String,
+    files: Vec<PathBuf>,
+    known: Option<(Vec<Stamp>, T)>,
+}
+
+impl<T: Clone> Memo<T> {
+    pub const EMPTY: Self = Self { question: String::new(), files: Vec::new(), known: None };
+
+    /// `find_out` gives the answer and the files that it rests on. An answer that names no file is not kept.
+    pub fn answer(&mut self, question: &str, find_out: impl FnOnce() -> Result<(T, Vec<PathBuf>)>) -> Result<T> {
+        let stamps: Vec<Stamp> = self.files.iter().map(|file| stamp(file)).collect();
+        if let Some((_, answer)) = self.known.as_ref().filter(|(then, _)| *then == stamps && self.question == question)
+        {
+            return Ok(answer.clone());
+        }
+        let (answer, files) = find_out()?;
+        // Only stamps from before the answer will do, or a change in between would never be seen.
+        // So an answer is kept the second time that it rests on the same files.
+        let is_kept = files == self.files && stamps.iter().any(Option::is_some);
+        *self = Self { question: question.to_owned(), files, known: is_kept.then(|| (stamps, answer.clone())) };
+        Ok(answer)
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    path.metadata().ok().map(|file| (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_is_kept_until_its_file_or_the_question_changes() {
+        let home = tempfile::tempdir().unwrap();
+        let file = home.path().join("file");
+        let (mut memo, mut times) = (Memo::EMPTY, 0);
+        let mut ask = |question: &str, meanwhile: Option<&str>| {
+            let find_out = || {
+                times += 1;
+                meanwhile.inspect(|text| fs::write(&file, text).unwrap());
+                Ok((times, vec![file.clone()]))
+            };
+            memo.answer(question, find_out).unwrap()
+        };
+        fs::write(&file, "a").unwrap();
+        assert_eq!([(); 4].map(|()| ask("one", None)), [1, 2, 2, 2]);
+        assert_eq!([(); 2].map(|()| ask("other", None)), [3, 3]);
+        fs::write(&file, "ab").unwrap();
+        assert_eq!([ask("other", Some("abc")), ask("other", None), ask("other", None)], [4, 5, 5]);
+        fs::remove_file(&file).unwrap();
+        assert_eq!([(); 2].map(|()| ask("other", None)), [6, 7]);
+    }
+}
