@@ -1,4 +1,4 @@
-//! `cargo xtask`: the demo, the tests and the release build.
+//! `cargo xtask`: the demo, the tests, the benchmark, the soak and the release build.
 
 mod bench;
 mod demo;

@@ -56,8 +56,13 @@ pub fn run(seed: u64, length: Duration) {
     let original = State::of(&soak.guest);
     soak.start_everything();
     let (started, mut faults) = (Instant::now(), 0);
+    let mut round = FAULTS;
     while started.elapsed() < length {
-        let (fault, broken) = (FAULTS[soak.random.usize(..FAULTS.len())], Instant::now());
+        // Each round has every fault once, so that no seed leaves one out.
+        if faults % round.len() == 0 {
+            soak.random.shuffle(&mut round);
+        }
+        let (fault, broken) = (round[faults % round.len()], Instant::now());
         soak.cause(fault);
         soak.wait_until_it_serves();
         faults += 1;

@@ -1,14 +1,18 @@
-//! What `watch` costs, with the gate talking to a real API server and the metrics on.
+//! What `watch` costs in each role, with the gate talking to a real API server and the metrics on.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use xtask::lab::{Cluster, Guest, RunningPod};
 
-use super::judge;
+use super::RANDOMISATION;
 use super::samples::number;
+use super::targets::Targets;
 
-const IDLE: Duration = Duration::from_secs(300);
+/// Each role, with its condition on the Node and the port of its metrics.
+const ROLES: [(&str, &str, u16); 2] = [("client", "NFSClientReady", 9420), ("server", "NFSServerReady", 9421)];
+/// The longest wait between two of the gate's heartbeats, so that one is in the figure.
+const IDLE: Duration = Duration::from_secs(720);
 const WARM_UP_PASSES: u32 = 100;
 const PASSES: u32 = 1000;
 
@@ -18,8 +22,46 @@ struct Footprint {
     descriptors: f64,
 }
 
-pub fn measure(guest: &Guest) {
+pub fn measure(guest: &Guest, targets: &mut Targets) {
     let cluster = Cluster::start();
+    join(guest, &cluster);
+    guest.nfsprep("apply server").ok();
+    guest.nfs_server().start();
+    guest.sh(&format!("echo 2 >{RANDOMISATION}")).ok();
+
+    let idle = ROLES.map(|(role, condition, port)| {
+        let pod = watch(guest, role, port, "60s");
+        cluster.wait_until(&format!("kubectl wait node/node1 --for condition={condition} --timeout 0"));
+        wait_for_passes(guest, port, 2);
+        (role, pod)
+    });
+    let microseconds = || idle.each_ref().map(|(_, pod)| cpu_microseconds(guest, pod));
+    let before = microseconds();
+    sleep(IDLE);
+    for (((role, pod), before), after) in idle.iter().zip(before).zip(microseconds()) {
+        println!("watch {role}, idle for {} s at the default interval", IDLE.as_secs());
+        targets.judge("CPU", (after - before) / IDLE.as_micros() as f64 * 1e3, " millicores", 1.0);
+        targets.judge("resident", footprint(guest, pod).resident_mib, " MiB", 10.0);
+        pod.kill();
+    }
+
+    for (role, _, port) in ROLES {
+        let pod = watch(guest, role, port, "20ms");
+        let [early, late] = [WARM_UP_PASSES, WARM_UP_PASSES + PASSES].map(|passes| {
+            wait_for_passes(guest, port, passes);
+            footprint(guest, &pod)
+        });
+        println!("watch {role}, over {PASSES} passes: {} threads, {} descriptors", late.threads, late.descriptors);
+        targets.judge("resident", late.resident_mib, " MiB", 10.0);
+        targets.judge("growth in memory", late.resident_mib - early.resident_mib, " MiB", 0.25);
+        targets.judge("growth in threads", late.threads - early.threads, "", 0.0);
+        targets.judge("growth in descriptors", late.descriptors - early.descriptors, "", 0.0);
+        pod.kill();
+    }
+}
+
+/// Makes the Node, and a service account's folder in `/lab/account`.
+fn join(guest: &Guest, cluster: &Cluster) {
     cluster.connect(guest);
     cluster.apply(r#"{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node1"}}"#);
     cluster
@@ -27,59 +69,38 @@ pub fn measure(guest: &Guest) {
                 kubectl create clusterrolebinding bench --clusterrole cluster-admin --serviceaccount kube-system:bench")
         .ok();
     guest.put("/lab/account/token", cluster.pod_token("bench", "bench", "node1").trim());
-    guest.sh("cp apiserver.crt account/ca.crt; printf kube-system >account/namespace; nfsprep apply server").ok();
-    guest.nfs_server().start();
-    let pod = guest
-        .pod()
-        .volume("/srv/state", "/var/lib/nfs")
-        .volume("/lab/account", "/var/run/secrets/kubernetes.io/serviceaccount");
-    let pod = pod.env("KUBERNETES_SERVICE_PORT", "6443");
-    let watch = |interval: &str| {
-        pod.spawn(&format!("nfsprep watch server --node-name node1 --listen 127.0.0.1:9420 --interval {interval}"))
-    };
-
-    let idle = watch("60s");
-    cluster.wait_until("kubectl wait node/node1 --for condition=NFSServerReady --timeout 0");
-    wait_for_passes(guest, 2);
-    let microseconds =
-        || number(guest, &format!("awk '/^usage_usec/ {{ print $2 }}' /sys/fs/cgroup/pods/{}/cpu.stat", idle.name));
-    let before = microseconds();
-    sleep(IDLE);
-    println!("watch server, idle for {} s at the default interval", IDLE.as_secs());
-    judge("CPU", (microseconds() - before) / IDLE.as_micros() as f64 * 1e3, " millicores", 1.0);
-    judge("resident", footprint(guest, &idle).resident_mib, " MiB", 10.0);
-    idle.kill();
-
-    let busy = watch("1ms");
-    wait_for_passes(guest, WARM_UP_PASSES);
-    let early = footprint(guest, &busy);
-    wait_for_passes(guest, WARM_UP_PASSES + PASSES);
-    let late = footprint(guest, &busy);
-    println!("watch server, over {PASSES} passes");
-    judge("resident", late.resident_mib, " MiB", 10.0);
-    judge("growth in memory", late.resident_mib - early.resident_mib, " MiB", 0.25);
-    judge("growth in threads", late.threads - early.threads, "", 0.0);
-    judge("growth in descriptors", late.descriptors - early.descriptors, "", 0.0);
+    guest.sh("cp apiserver.crt account/ca.crt; printf kube-system >account/namespace").ok();
 }
 
-fn wait_for_passes(guest: &Guest, passes: u32) {
-    let done = "$(curl -s 127.0.0.1:9420/metrics | awk '/^nfsprep_passes_total/ { print $2 }')";
-    guest.sh(&format!("until [ \"0{done}\" -ge {passes} ]; do sleep 5; done")).ok();
+fn watch<'a>(guest: &'a Guest, role: &str, port: u16, interval: &str) -> RunningPod<'a> {
+    guest
+        .pod()
+        .volume("/srv/state", "/var/lib/nfs")
+        .volume("/lab/account", "/var/run/secrets/kubernetes.io/serviceaccount")
+        .env("KUBERNETES_SERVICE_PORT", "6443")
+        .spawn(&format!("nfsprep watch {role} --node-name node1 --listen 127.0.0.1:{port} --interval {interval}"))
+}
+
+/// A pass that fails early is cheap, so every job must be ready too.
+fn wait_for_passes(guest: &Guest, port: u16, passes: u32) {
+    let done = format!("$(busybox wget -qO- 127.0.0.1:{port}/metrics | sed -n 's/^nfsprep_passes_total //p')");
+    guest.sh(&format!("until [ \"0{done}\" -ge {passes} ]; do sleep 3; done")).ok();
+    guest.sh(&format!("busybox wget -qO- 127.0.0.1:{port}/readyz")).is("ok");
+}
+
+/// Of its whole cgroup, so the programs that it starts count.
+fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
+    number(guest, &format!("sed -n 's/^usage_usec //p' /sys/fs/cgroup/pods/{}/cpu.stat", pod.name))
 }
 
 /// A pass opens descriptors and a thread for a moment, so each figure is the least of many looks.
 fn footprint(guest: &Guest, pod: &RunningPod) -> Footprint {
     let least = |look: &str| {
-        number(
-            guest,
-            &format!(
-                "cd /proc/$(<{}/pid); for _ in {{1..40}}; do {look}; sleep .01; done | sort -n | head -1",
-                pod.folder
-            ),
-        )
+        let looks = format!("for _ in {{1..40}}; do {look}; sleep .01; done");
+        number(guest, &format!("cd /proc/$(<{}/pid); {looks} | sort -n | head -1", pod.folder))
     };
     Footprint {
-        resident_mib: least("awk '/^VmRSS/ { print $2 }' status") / 1024.0,
+        resident_mib: least("[[ $(<status) =~ VmRSS:[^0-9]*([0-9]+) ]]; echo ${BASH_REMATCH[1]}") / 1024.0,
         threads: least("set -- task/*; echo $#"),
         descriptors: least("set -- fd/*; echo $#"),
     }

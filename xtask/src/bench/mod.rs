@@ -1,8 +1,9 @@
-//! `cargo xtask bench`: the release binary against the shell version, by turns in one guest.
+//! `cargo xtask bench`: the release binary against its targets. `docs/performance.md` has the method.
 
 mod agent;
 mod samples;
 mod speed;
+mod targets;
 
 use std::fs;
 
@@ -10,6 +11,11 @@ use anyhow::Result;
 use xtask::container::build_archive;
 use xtask::dist::{AMD64, ARM64};
 use xtask::lab::{Guest, Image};
+
+use self::targets::Targets;
+
+/// The lab turns this off for speed. What is measured runs as on a real node, with it on.
+const RANDOMISATION: &str = "/proc/sys/kernel/randomize_va_space";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
@@ -25,37 +31,27 @@ pub enum Part {
 
 pub fn run(parts: &[Part]) -> Result<()> {
     let binary = AMD64.build()?;
-    let guest = || {
-        let guest = Guest::without_nfsprep(Image::Debian12Nfs);
-        guest.put_file(&binary, "/usr/local/bin/nfsprep");
-        guest.sh("mkdir /lab/image; ln /usr/local/bin/nfsprep /lab/image/").ok();
-        guest
-    };
+    let guest = || Guest::with_nfsprep(Image::Debian12Nfs, &binary);
+    let mut targets = Targets::default();
     for part in parts {
         match part {
-            Part::Apply => speed::first_and_ready(&guest()),
-            Part::Load => speed::under_load(&guest()),
-            Part::Watch => agent::measure(&guest()),
-            Part::Image => image_sizes()?,
+            Part::Apply => speed::first_and_ready(&guest(), &mut targets),
+            Part::Load => speed::under_load(&guest(), &mut targets),
+            Part::Watch => agent::measure(&guest(), &mut targets),
+            Part::Image => image_sizes(&mut targets)?,
         }
     }
-    Ok(())
-}
-
-/// Prints one figure beside its target.
-fn judge(measure: &str, figure: f64, unit: &str, at_most: f64) {
-    let verdict = if figure <= at_most { "met" } else { "MISSED" };
-    println!("  {measure}: {}{unit} (target: at most {at_most}{unit}, {verdict})", (figure * 1e4).round() / 1e4);
+    targets.all_met()
 }
 
 /// An OCI archive is an uncompressed tar of the compressed layer and its manifests: what a node pulls.
-fn image_sizes() -> Result<()> {
+fn image_sizes(targets: &mut Targets) -> Result<()> {
     println!("image");
     let scratch = tempfile::tempdir()?;
     for platform in [AMD64, ARM64] {
         let archive = scratch.path().join(platform.name);
         build_archive(&[(platform.name, &platform.build()?)], "nfsprep:bench", &archive)?;
-        judge(platform.name, fs::metadata(archive)?.len() as f64 / 1e6, " MB", 4.0);
+        targets.judge(platform.name, fs::metadata(archive)?.len() as f64 / 1e6, " MB", 4.0);
     }
     Ok(())
 }

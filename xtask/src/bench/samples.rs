@@ -4,6 +4,8 @@ use std::fmt;
 
 use xtask::lab::Guest;
 
+use super::RANDOMISATION;
+
 /// In milliseconds, sorted.
 #[derive(Default)]
 pub struct Samples(Vec<f64>);
@@ -11,8 +13,10 @@ pub struct Samples(Vec<f64>);
 impl Samples {
     /// Timed by the guest's own shell, so that SSH is not in the figure.
     pub fn take(&mut self, guest: &Guest, command: &str) {
-        let timed =
-            format!("start=${{EPOCHREALTIME/./}}; {command} >/dev/null; echo $((${{EPOCHREALTIME/./}} - start))");
+        let now = "${EPOCHREALTIME/./}";
+        let timed = format!(
+            "echo 2 >{RANDOMISATION}; start={now}; {command} >/dev/null; echo $(({now} - start)); echo 0 >{RANDOMISATION}"
+        );
         self.0.push(number(guest, &timed) / 1000.0);
         self.0.sort_by(f64::total_cmp);
     }

@@ -2,8 +2,8 @@
 
 use xtask::lab::Guest;
 
-use super::judge;
 use super::samples::{Samples, number};
+use super::targets::Targets;
 
 const OURS: &str = "nfsprep apply server";
 const SHELL: &str = "shell-version";
@@ -13,8 +13,20 @@ const UNPREPARE: &str = "sysctl fs.inotify.max_user_instances=128 fs.inotify.max
     rm -rf /var/lib/nfsprep /var/lib/nfs/{rpc_pipefs,sm,sm.bak,v4recovery,state}
     systemctl unmask --no-reload rpcbind.socket rpcbind.service; systemctl enable --now rpcbind.socket rpcbind.service; sync";
 
-/// Gives nfsprep's median. A first turn is not counted, since the emulator translates code as it first meets it.
-fn by_turns(guest: &Guest, title: &str, before_each: &str, turns: usize, at_most: f64) -> f64 {
+/// What must not be in a trace of a ready node, and the lines of `strace` that show it. The locks are in memory.
+const FORBIDDEN: [(&str, &str); 3] = [
+    ("reloads", "Reload"),
+    ("child processes", "(clone3?|v?fork)\\(.*SIGCHLD|fork\\("),
+    ("writes to disk", "open.*O_(WRONLY|RDWR|CREAT)|(sync|syncfs|mkdir|rename|link|truncate)(at2?)?\\("),
+];
+
+struct Medians {
+    ours: f64,
+    ratio: f64,
+}
+
+/// A first turn is not counted, since the emulator translates the kernel's code as it first meets it.
+fn by_turns(guest: &Guest, title: &str, before_each: &str, turns: usize) -> Medians {
     let (mut ours, mut shell) = (Samples::default(), Samples::default());
     for turn in 0..=turns {
         if turn == 1 {
@@ -26,42 +38,46 @@ fn by_turns(guest: &Guest, title: &str, before_each: &str, turns: usize, at_most
         }
     }
     println!("{title}\n  shell:   {shell}\n  nfsprep: {ours}");
-    judge("ratio", ours.median() / shell.median(), "", at_most);
-    ours.median()
+    Medians { ours: ours.median(), ratio: ours.median() / shell.median() }
 }
 
-pub fn first_and_ready(guest: &Guest) {
-    by_turns(guest, "first apply, rpcbind running", UNPREPARE, 5, 0.35);
-    by_turns(guest, "apply on a ready node", "true", 7, 0.02);
+pub fn first_and_ready(guest: &Guest, targets: &mut Targets) {
+    targets.judge("ratio", by_turns(guest, "first apply, rpcbind running", UNPREPARE, 5).ratio, "", 0.35);
+    targets.judge("ratio", by_turns(guest, "apply on a ready node", "true", 5).ratio, "", 0.02);
+    for (what, count) in forbidden_calls(guest) {
+        targets.judge(what, count, "", 0.0);
+    }
+    guest.sh(UNPREPARE).ok();
+    for (what, count) in forbidden_calls(guest) {
+        assert!(count > 0.0, "a first apply makes {what}, and the trace does not show them");
+    }
+}
+
+fn forbidden_calls(guest: &Guest) -> [(&'static str, f64); 3] {
     guest.sh(&format!("strace -f -y -s 256 -o trace {OURS}")).ok();
-    let count = |pattern: &str| number(guest, &format!("grep -E '{pattern}' trace | grep -vc /run/nfsprep/ || true"));
-    judge("reloads", count("Reload"), "", 0.0);
-    judge("child processes", count("execve\\(") - 1.0, "", 0.0);
-    judge(
-        "writes to disk",
-        count("O_WRONLY|O_RDWR|O_CREAT|sync\\(|(mkdir|rename|unlink|link)(at2?)?\\(\"?/(var|etc)"),
-        "",
-        0.0,
-    );
+    let count = |pattern| {
+        number(guest, &format!("grep -v '\"/run/nfsprep\\|</run/nfsprep' trace | grep -cE '{pattern}' || true"))
+    };
+    FORBIDDEN.map(|(what, pattern)| (what, count(pattern)))
 }
 
-pub fn under_load(guest: &Guest) {
+pub fn under_load(guest: &Guest, targets: &mut Targets) {
     guest.put("/lab/bench-load", include_str!("../../guest/bench-load"));
     guest.sh(OURS).ok();
-    let mut medians = Vec::new();
-    for (title, more) in [
-        ("200 processes, 200 mounts, 500 sockets", "200 200 500"),
-        ("2,000 processes, 2,000 mounts, 5,000 sockets", "1800 1800 4500"),
-    ] {
-        guest
-            .sh(&format!("./bench-load {more} >loaded 2>&1 & until [ -s loaded ]; do sleep 2; done; cat loaded"))
-            .is("loaded");
+    let [tenth, whole] = [[200, 200, 500], [1800, 1800, 4500]].map(|[processes, mounts, sockets]| {
+        guest.sh(&format!("rm -f loaded; ./bench-load {processes} {mounts} {sockets} >loaded 2>&1 &")).ok();
+        guest.sh("until [ -s loaded ]; do sleep 2; done; cat loaded").is("loaded");
         // Started after the load, the server is the last that a search through /proc meets.
         let server = guest.nfs_server().start();
         guest.sh("systemctl is-system-running --wait").ok();
-        medians.push(by_turns(guest, &format!("apply beside a server pod and {title}"), "true", 3, 0.05));
+        let load = "set -- /proc/[0-9]*; echo $# processes, $(wc -l </proc/mounts) mounts and \
+                    $(cat /proc/net/{tcp,udp}{,6} | grep -vc local_address) sockets";
+        let title = format!("apply beside a server pod and {}", guest.sh(load).ok().stdout.trim());
+        let medians = by_turns(guest, &title, "true", 3);
+        targets.judge("ratio", medians.ratio, "", 0.05);
         server.kill();
         guest.sh("echo 0 >/proc/fs/nfsd/threads").ok();
-    }
-    judge("growth for ten times the load", medians[1] / medians[0], "x", 10.0);
+        medians.ours
+    });
+    targets.judge("growth for ten times the load", whole / tenth, "x", 10.0);
 }

@@ -40,7 +40,12 @@ impl Guest {
     #[track_caller]
     pub fn start(image: Image) -> Guest {
         assert!(image != Image::Arm64, "the tests' nfsprep is built for x86_64: use `Guest::without_nfsprep`");
-        let binary = binary();
+        Guest::with_nfsprep(image, binary())
+    }
+
+    /// Like `start`, with another build.
+    #[track_caller]
+    pub fn with_nfsprep(image: Image, binary: &Path) -> Guest {
         let guest = Guest::without_nfsprep(image);
         guest.put_file(binary, "/usr/local/bin/nfsprep");
         guest.sh("mkdir /lab/image; ln /usr/local/bin/nfsprep /lab/image/; sync").ok();
@@ -114,16 +119,9 @@ impl Guest {
     /// Repeats `condition` until it succeeds.
     #[track_caller]
     pub fn wait_until(&self, condition: &str) -> Outcome {
-        let started = Instant::now();
-        loop {
-            let outcome = self.sh(condition);
-            if outcome.code == 0 {
-                return outcome;
-            }
-            assert!(started.elapsed() < WAIT_DEADLINE, "still false after {WAIT_DEADLINE:?}\n{outcome}");
-            // Each try takes CPU from what is awaited.
-            sleep((started.elapsed() / 5).clamp(Duration::from_millis(300), Duration::from_secs(2)));
-        }
+        let outcome = Outcome::first_success(WAIT_DEADLINE, || self.sh(condition));
+        assert!(outcome.code == 0, "still false after {WAIT_DEADLINE:?}\n{outcome}");
+        outcome
     }
 
     /// Writes a file, and the folders above it. It is executable if it starts with `#!`.

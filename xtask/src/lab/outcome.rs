@@ -1,6 +1,8 @@
 //! How a script ended, with assertions that show all of it when they fail.
 
 use std::fmt;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -11,6 +13,19 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Repeats `attempt` until it succeeds. Past the deadline, gives its last failure.
+    pub(super) fn first_success(deadline: Duration, attempt: impl Fn() -> Outcome) -> Outcome {
+        let started = Instant::now();
+        loop {
+            let outcome = attempt();
+            if outcome.code == 0 || started.elapsed() > deadline {
+                return outcome;
+            }
+            // Each try takes CPU from what is awaited.
+            sleep((started.elapsed() / 5).clamp(Duration::from_millis(300), Duration::from_secs(3)));
+        }
+    }
+
     #[track_caller]
     pub fn ok(self) -> Self {
         self.exits(0)

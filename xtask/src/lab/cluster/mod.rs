@@ -7,8 +7,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -124,18 +123,10 @@ impl Cluster {
     /// Repeats `condition` until it succeeds.
     #[track_caller]
     pub fn wait_until(&self, condition: &str) -> Outcome {
-        let started = Instant::now();
-        loop {
-            let outcome = self.sh(condition);
-            if outcome.code == 0 {
-                return outcome;
-            }
-            if started.elapsed() > WAIT_DEADLINE {
-                let evidence = self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp");
-                panic!("still false after {WAIT_DEADLINE:?}\n{outcome}{evidence}");
-            }
-            sleep((started.elapsed() / 5).clamp(Duration::from_millis(500), Duration::from_secs(3)));
-        }
+        let outcome = Outcome::first_success(WAIT_DEADLINE, || self.sh(condition));
+        let evidence = || self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp");
+        assert!(outcome.code == 0, "still false after {WAIT_DEADLINE:?}\n{outcome}{}", evidence());
+        outcome
     }
 
     /// Applies objects, given as YAML or JSON.
