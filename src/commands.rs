@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use crate::agent::gate;
-use crate::cli::{self, Command, Doctor, DryRun, Invocation};
+use crate::cli::{self, Command, Doctor, DryRun, Invocation, Shorthand};
 use crate::doctor::{self, Diagnosis};
 use crate::engine::{Engine, Job};
 use crate::exit::Exit;
-use crate::jobs::{self, Name, disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
+use crate::jobs::{self, Name, disable_host_rpcbind};
 use crate::log::{self, spinner, termination};
 use crate::report::{Mode, Report};
 use crate::settings::{Format, OnFailure, Settings};
@@ -51,10 +51,7 @@ fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Sett
     let apply = |names: &[Name], DryRun { dry_run }| anyhow::Ok(Task::OnePass(Mode::Apply { dry_run }, select(names)?));
     let task = match cli.command {
         Command::Apply { names, dry_run } => apply(&names.names, dry_run)?,
-        Command::TuneInotify(dry_run) => apply(&[Name::Job(&tune_inotify::JOB)], dry_run)?,
-        Command::DisableHostRpcbind(dry_run) => apply(&[Name::Job(&disable_host_rpcbind::JOB)], dry_run)?,
-        Command::LoadNfsd(dry_run) => apply(&[Name::Job(&load_nfsd::JOB)], dry_run)?,
-        Command::EnsureNfs(dry_run) => apply(&[Name::Job(&ensure_nfs::JOB)], dry_run)?,
+        Command::Shorthand(Shorthand { job, dry_run }) => apply(&[Name::Job(job)], dry_run)?,
         Command::Check(names) => Task::OnePass(Mode::Check, select(&names.names)?),
         Command::Watch(names) => {
             let jobs = select(&names.names)?;
@@ -66,7 +63,7 @@ fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Sett
         Command::Doctor(Doctor { server: Some(host), export, .. }) => Task::ExamineServer { host, export },
         Command::Doctor(Doctor { names, .. }) => Task::ExamineNode(select(&names.names)?),
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
-            let mut names = if names.is_empty() { jobs::ALL.map(Name::Job).to_vec() } else { names };
+            let mut names = if names.is_empty() { Name::jobs().collect() } else { names };
             names.extend(unmask_rpcbind.then_some(Name::Job(&disable_host_rpcbind::JOB)));
             Task::Revert { mode: Mode::Revert { dry_run, unmask_rpcbind }, jobs: select(&names)?, stay }
         }

@@ -2,10 +2,12 @@
 
 mod config_file;
 mod load;
+mod shorthand;
 
 use clap::{Args, Parser, Subcommand};
 
 pub use self::load::{Invocation, load};
+pub use self::shorthand::Shorthand;
 use crate::doctor;
 use crate::jobs::{self, Name};
 use crate::settings::Settings;
@@ -58,14 +60,8 @@ pub enum Command {
     Watch(Names),
     /// Say why NFS does not work on this node, or from here to a server; change nothing
     Doctor(Doctor),
-    /// Short for: apply tune-inotify
-    TuneInotify(DryRun),
-    /// Short for: apply disable-host-rpcbind
-    DisableHostRpcbind(DryRun),
-    /// Short for: apply load-nfsd
-    LoadNfsd(DryRun),
-    /// Short for: apply ensure-nfs
-    EnsureNfs(DryRun),
+    #[command(flatten)]
+    Shorthand(Shorthand),
 }
 
 #[derive(Debug, Args)]

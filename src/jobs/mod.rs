@@ -15,7 +15,7 @@ use crate::engine::Job;
 use crate::settings::Settings;
 
 /// In the order in which they run, whatever order was typed.
-pub static ALL: [&Job; 4] = [&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
+pub static ALL: &[&Job] = &[&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -45,7 +45,11 @@ pub enum Name {
 
 impl Name {
     fn all() -> impl Iterator<Item = Self> {
-        Role::ALL.map(Self::Role).into_iter().chain(ALL.map(Self::Job))
+        Role::ALL.map(Self::Role).into_iter().chain(Self::jobs())
+    }
+
+    pub fn jobs() -> impl Iterator<Item = Self> {
+        ALL.iter().copied().map(Self::Job)
     }
 
     fn word_and_help(self) -> (&'static str, &'static str) {
@@ -89,7 +93,7 @@ pub fn select(names: &[Name], settings: &Settings) -> Vec<&'static Job> {
     if settings.no_rpcbind && named.contains(&&ensure_nfs::JOB) {
         named.push(&disable_host_rpcbind::JOB);
     }
-    ALL.into_iter().filter(|job| named.contains(job)).collect()
+    ALL.iter().copied().filter(|job| named.contains(job)).collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! Judges what `check` found.
 
-use crate::doctor::finding::{Status, Verdict};
-use crate::engine::Job;
-use crate::report::{JobStatus, Report};
+use crate::doctor::finding::{Finding, Status, Verdict};
+use crate::report::{JobReport, JobStatus, Report};
+
+pub const PREFLIGHT: &str = "preflight";
 
 /// Facts that could not be read, and the checks that needed them.
 pub struct NotGathered {
@@ -16,23 +17,25 @@ pub fn from_error(status: Status, error: &str) -> Verdict {
     Verdict::fault(status, cause, cure)
 }
 
-pub fn preflight(report: &Report) -> Option<Verdict> {
-    Some(from_error(Status::CouldNotTell, report.error.as_ref()?))
-}
-
 pub fn gathering(failure: &NotGathered) -> Option<Verdict> {
     let skipped = format!("not checked: {}", failure.skipped.join(", "));
     Some(from_error(Status::CouldNotTell, &format!("{:#}", failure.error)).with([skipped]))
 }
 
-pub fn job(report: &Report, job: &Job) -> Option<Verdict> {
-    let done = report.jobs.iter().find(|done| done.job == job.name)?;
+/// All that `check` says: a refusal, or a finding for each job with the job's name as its id.
+pub fn judge_report(report: &Report) -> Vec<Finding> {
+    let refusal =
+        report.error.iter().map(|error| Finding { id: PREFLIGHT, verdict: from_error(Status::CouldNotTell, error) });
+    refusal.chain(report.jobs.iter().map(|done| Finding { id: done.job, verdict: job(done) })).collect()
+}
+
+fn job(done: &JobReport) -> Verdict {
     let verdict = match (&done.error, done.warnings.first()) {
         (Some(error), _) if done.status == JobStatus::Failed => from_error(Status::CouldNotTell, error),
         (Some(error), _) => from_error(Status::Problem, error),
         (None, _) if !done.is_ready() => Verdict::problem(
             "the node is not ready: `apply` would change it",
-            format!("run `nfsprep apply {}` with these settings, or restart the pod that does", job.name),
+            format!("run `nfsprep apply {}` with these settings, or restart the pod that does", done.job),
         ),
         (None, Some(warning)) => from_error(Status::Warning, warning),
         (None, None) => Verdict::ok("ready"),
@@ -42,5 +45,5 @@ pub fn job(report: &Report, job: &Job) -> Option<Verdict> {
         false => format!("{}: {}", item.item, item.after),
     });
     let other_warnings = done.warnings.iter().skip(usize::from(verdict.status == Status::Warning));
-    Some(verdict.with(items).with(other_warnings.chain(&done.notes).cloned()))
+    verdict.with(items).with(other_warnings.chain(&done.notes).cloned())
 }

@@ -9,7 +9,7 @@ mod services;
 #[cfg(test)]
 mod tests;
 
-pub use self::jobs::NotGathered;
+pub use self::jobs::{NotGathered, judge_report};
 use super::finding::Check;
 use super::node::client::Client;
 use super::node::inotify::Inotify;
@@ -17,17 +17,6 @@ use super::node::ports::HeldPort;
 use super::node::server::Server;
 use super::remote::MountTrial;
 use super::survey::Survey;
-use crate::jobs::{disable_host_rpcbind, ensure_nfs, load_nfsd, tune_inotify};
-use crate::report::Report;
-
-/// All that `check` says.
-pub const JOBS: &[Check<Report>] = &[
-    Check { id: "preflight", judge: jobs::preflight },
-    Check { id: "tune-inotify", judge: |report| jobs::job(report, &tune_inotify::JOB) },
-    Check { id: "disable-host-rpcbind", judge: |report| jobs::job(report, &disable_host_rpcbind::JOB) },
-    Check { id: "load-nfsd", judge: |report| jobs::job(report, &load_nfsd::JOB) },
-    Check { id: "ensure-nfs", judge: |report| jobs::job(report, &ensure_nfs::JOB) },
-];
 
 /// Stands in for a table whose facts could not be read.
 pub const GATHERING: &[Check<NotGathered>] = &[Check { id: "gathering", judge: jobs::gathering }];

@@ -32,7 +32,7 @@ pub async fn examine_node(jobs: &[&'static Job], settings: &Settings, stop: &Sto
     examine(jobs, settings, stop).await.unwrap_or_else(|refusal| {
         let mut report = Report::new(Mode::Check, None);
         report.refuse(&refusal);
-        Diagnosis { subject: "this node".to_owned(), findings: judge(checks::JOBS, &report), survey: None }
+        Diagnosis { subject: "this node".to_owned(), findings: checks::judge_report(&report), survey: None }
     })
 }
 
@@ -48,7 +48,7 @@ async fn examine(jobs: &[&'static Job], mut settings: Settings, stop: &Stop) -> 
     // Each has a host thread of its own, so that one that is stuck costs only its own findings.
     let checker = Engine::enter(&Arc::new(settings), jobs, stop).await?;
     let (report, mut diagnosis) = tokio::join!(checker.pass(Mode::Check, jobs), gather(&gatherer, jobs));
-    diagnosis.findings.splice(..0, judge(checks::JOBS, &report));
+    diagnosis.findings.splice(..0, checks::judge_report(&report));
     Ok(diagnosis)
 }
 

@@ -21,13 +21,9 @@ fn ids<Facts>(table: &[Check<Facts>]) -> Vec<&'static str> {
 #[test]
 fn the_manual_explains_every_id() {
     let page = include_str!("../../../../docs/troubleshooting.md");
-    let on_a_node = [ids(JOBS), ids(GATHERING), ids(INOTIFY), ids(RPCBIND), ids(SERVER), ids(CLIENT)];
+    let of_check = crate::jobs::ALL.iter().map(|job| job.name).chain([jobs::PREFLIGHT]).collect();
+    let on_a_node = [of_check, ids(GATHERING), ids(INOTIFY), ids(RPCBIND), ids(SERVER), ids(CLIENT)];
     for id in [on_a_node.concat(), ids(NAME), ids(SERVICES), ids(FROM_AFAR), ids(MOUNT)].concat() {
         assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
     }
-}
-
-#[test]
-fn every_job_has_a_check() {
-    assert_eq!(ids(JOBS)[1..], crate::jobs::ALL.map(|job| job.name));
 }

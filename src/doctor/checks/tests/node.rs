@@ -4,7 +4,7 @@ use super::faults;
 use super::network::v3_server;
 use crate::adapters::nfsd::exports::Exported;
 use crate::adapters::rpc::{self, Error, Program, Protocol};
-use crate::doctor::checks::{CLIENT, INOTIFY, JOBS, RPCBIND, SERVER};
+use crate::doctor::checks::{CLIENT, INOTIFY, RPCBIND, SERVER, judge_report};
 use crate::doctor::finding::judge;
 use crate::doctor::node::client::{Client, MountedServer, Remote};
 use crate::doctor::node::inotify::{Amount, Inotify, Use};
@@ -182,7 +182,7 @@ fn a_jobs_finding_follows_check() {
         recorder.item(Item::new(item, "limit", Some("1"), "2"));
         let mut report = Report::new(Mode::Check, None);
         report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));
-        let findings = judge(JOBS, &report);
+        let findings = judge_report(&report);
         assert_eq!(faults(&findings), expected);
         assert!(cure.is_none_or(|cure| findings[0].verdict.cure.as_ref().unwrap().starts_with(cure)), "{findings:?}");
     }
