@@ -17,7 +17,10 @@ const UNPREPARE: &str = "sysctl fs.inotify.max_user_instances=128 fs.inotify.max
 const FORBIDDEN: [(&str, &str); 3] = [
     ("reloads", "Reload"),
     ("child processes", "(clone3?|v?fork)\\(.*SIGCHLD|fork\\("),
-    ("writes to disk", "open.*O_(WRONLY|RDWR|CREAT)|(sync|syncfs|mkdir|rename|link|truncate)(at2?)?\\("),
+    (
+        "writes to disk",
+        "open.*O_(WRONLY|RDWR|CREAT)| (f?sync|fdatasync|syncfs|mkdir|rename|(un|sym)?link|f?truncate)(at2?)?\\(",
+    ),
 ];
 
 struct Medians {
@@ -43,7 +46,7 @@ fn by_turns(guest: &Guest, title: &str, before_each: &str, turns: usize) -> Medi
 
 pub fn first_and_ready(guest: &Guest, targets: &mut Targets) {
     targets.judge("ratio", by_turns(guest, "first apply, rpcbind running", UNPREPARE, 5).ratio, "", 0.35);
-    targets.judge("ratio", by_turns(guest, "apply on a ready node", "true", 5).ratio, "", 0.02);
+    targets.judge("ratio", by_turns(guest, "apply on a ready node", "true", 9).ratio, "", 0.02);
     for (what, count) in forbidden_calls(guest) {
         targets.judge(what, count, "", 0.0);
     }

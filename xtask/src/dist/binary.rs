@@ -36,8 +36,9 @@ impl Platform {
         cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS);
         cargo.args(["rustc", "--locked", "--release", "--bin", "nfsprep", "--target", &target]);
         if self == AMD64 {
-            // These keep it under the limit. They need glibc 2.36, and lld, which Rust uses on this platform alone.
-            cargo.args(["--", "-C", "link-arg=-Wl,-z,pack-relative-relocs,--icf=all"]);
+            // A fixed address is the default on the other platform; `docs/security.md` weighs it. Folding identical
+            // code needs lld, which Rust uses on this platform alone.
+            cargo.args(["--", "-C", "relocation-model=static", "-C", "link-arg=-Wl,--icf=all"]);
         }
         cargo.run()?;
         let binary = target_folder()?.join(target).join("release/nfsprep");
