@@ -74,7 +74,7 @@ fn parse(table: impl BufRead, protocol: Protocol, is_wanted: &impl Fn(u16) -> bo
     let mut wanted = "the heading\n".to_owned();
     for row in table.lines().skip(1) {
         let row = row?;
-        let mut columns = row.split_ascii_whitespace();
+        let mut columns = row.split_whitespace();
         let (address, state) = (columns.nth(1).unwrap_or_default(), columns.nth(1));
         // The kernel lists every listener before the first connection.
         if protocol == Protocol::Tcp && state != Some(LISTENING) {
@@ -139,6 +139,13 @@ mod tests {
             let found = parse(TABLE.as_bytes(), protocol, &|its| its == port).unwrap();
             assert_eq!(Vec::from_iter(found.iter().map(|at| format!("{} {}", at.address, at.inode))), expected);
         }
+    }
+
+    #[test]
+    fn rows_are_chosen_by_the_same_columns_that_are_parsed() {
+        let odd = TABLE.replace("   1: 0100007F:0801", "   1:\u{2028}0100007F:0801 00000000:006F");
+        let found = parse(odd.as_bytes(), Protocol::Udp, &|port| port == 111).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|listener| listener.inode)), [11, 33]);
     }
 
     #[test]
