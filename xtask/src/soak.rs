@@ -112,6 +112,8 @@ impl Soak {
             Fault::HostRpcbindTakesThePort => {
                 self.kill("agent");
                 self.kill("server");
+                // A dying server's sockets can outlast its container.
+                guest.wait_until("! ss -Hlntu 'sport = :111' | grep .");
                 guest.sh(&format!("{UNMASK}; systemctl start rpcbind")).ok();
                 self.start_agent();
                 self.start_server();
