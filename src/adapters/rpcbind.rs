@@ -11,8 +11,9 @@ use crate::host::{Host, sockets};
 pub const SOCKET: &str = "rpcbind.socket";
 pub const SERVICE: &str = "rpcbind.service";
 
-/// A killed process loses its descriptors before its sockets close, and a dying NFS server can stall between the two.
-const PATIENCE_WITH_THE_DYING: Duration = Duration::from_secs(60);
+/// A killed process loses its descriptors before its sockets close, and a dying NFS server can stall between the two
+/// for about a minute.
+const PATIENCE_WITH_THE_DYING: Duration = Duration::from_secs(120);
 
 pub fn holders_of_the_port(host: &Host) -> Result<Vec<Process>> {
     let started = Instant::now();

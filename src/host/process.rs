@@ -1,10 +1,10 @@
 //! The node's processes. Any of them can end at any moment, so one that cannot be read counts as gone.
 
+use std::cell::Cell;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicI32, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -17,21 +17,27 @@ pub struct Process {
     pub name: String,
 }
 
-/// Where [`find`] looks first.
-static LAST_FOUND: AtomicI32 = AtomicI32::new(0);
+thread_local! {
+    /// The PIDs of the last few finds, newest first.
+    static FOUND: Cell<[i32; 4]> = const { Cell::new([0; 4]) };
+}
 
 /// In order of PID. Each is read only when the iterator reaches it.
 pub fn all() -> Result<impl Iterator<Item = Process>> {
     Ok(pids()?.into_iter().filter_map(Process::with_pid))
 }
 
-/// Any one that `is_wanted`. The search spreads out from the last find: a server's daemons start one after the other,
-/// and `watch` looks for the same ones at each pass, so most of a busy node's processes are never read.
-pub fn find(is_wanted: impl FnMut(&Process) -> bool) -> Result<Option<Process>> {
-    let (mut pids, last) = (pids()?, LAST_FOUND.load(Ordering::Relaxed));
-    pids.sort_by_key(|pid| pid.abs_diff(last));
+/// Any one that `is_wanted`, with most of a busy node's processes never read: `watch` looks for the same few at each
+/// pass, so earlier finds come first; and a server's daemons start in a row, so the search spreads out from the last.
+pub fn find(mut is_wanted: impl FnMut(&Process) -> bool) -> Result<Option<Process>> {
+    let earlier = FOUND.get();
+    if let Some(again) = earlier.into_iter().filter(|&pid| pid > 0).filter_map(Process::with_pid).find(&mut is_wanted) {
+        return Ok(Some(again));
+    }
+    let mut pids = pids()?;
+    pids.sort_by_key(|pid| pid.abs_diff(earlier[0]));
     let found = pids.into_iter().filter_map(Process::with_pid).find(is_wanted);
-    Ok(found.inspect(|process| LAST_FOUND.store(process.pid, Ordering::Relaxed)))
+    Ok(found.inspect(|process| FOUND.set([process.pid, earlier[0], earlier[1], earlier[2]])))
 }
 
 fn pids() -> Result<Vec<i32>> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -50,6 +50,7 @@ const TABLES: [(Protocol, &str); 4] = [
     (Protocol::Udp, "/proc/net/udp6"),
 ];
 const LISTENING: &str = "0A";
+const HALF_A_PAGE: usize = 2048;
 
 /// Listening TCP sockets and bound UDP sockets, over IPv4 and IPv6, on the ports that are wanted.
 /// Asking over netlink would be quicker, but loads modules, and `check` changes nothing.
@@ -57,9 +58,11 @@ pub fn listeners(is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
     let mut found = Vec::new();
     for (protocol, path) in TABLES {
         // A kernel without IPv6 lacks its tables.
-        if let Some(table) = files::if_present(File::open(path), path)? {
-            found
-                .extend(parse(BufReader::new(table), protocol, &is_wanted).with_context(|| format!("reading {path}"))?);
+        if let Some(file) = files::if_present(File::open(path), path)? {
+            found.extend(
+                parse(BufReader::new(Table { file, has_ended: false }), protocol, &is_wanted)
+                    .with_context(|| format!("reading {path}"))?,
+            );
         }
     }
     Ok(found)
@@ -67,6 +70,21 @@ pub fn listeners(is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
 
 pub fn listeners_on(port: u16) -> Result<Vec<Listener>> {
     listeners(|its| its == port)
+}
+
+/// The kernel fills a page with rows while it has any, so a read of less than half a page is the last. One more, to be
+/// told so, would have it walk all its hash buckets again.
+struct Table {
+    file: File,
+    has_ended: bool,
+}
+
+impl Read for Table {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = if self.has_ended { 0 } else { self.file.read(buffer)? };
+        self.has_ended = length < buffer.len().min(HALF_A_PAGE);
+        Ok(length)
+    }
 }
 
 /// Only the wanted rows are parsed: a node may have thousands.

@@ -10,6 +10,7 @@ mod lab;
 mod node;
 mod orphans;
 mod persist;
+mod ports;
 mod refusals;
 mod release;
 mod revert;
