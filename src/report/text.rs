@@ -20,6 +20,9 @@ impl Display for Report {
         let width = self.items().map(|item| item.item.chars().count()).max().unwrap_or(0);
         for job in &self.jobs {
             writeln!(f, "{HEADING}{}{HEADING:#}", job.job)?;
+            if matches!(self.mode, Mode::Revert { .. }) && job.items.is_empty() && job.error.is_none() {
+                line(f, QUIET, "ok", "nothing to undo")?;
+            }
             for item in &job.items {
                 let (style, status) = status(item);
                 line(f, style, status, &format!("{:width$}  {}", item.item, values(item, self.mode)))?;
@@ -95,6 +98,15 @@ mod tests {
 
     use super::*;
     use crate::report::Recorder;
+
+    #[test]
+    fn a_job_that_revert_has_no_work_in_says_so() {
+        let mode = Mode::Revert { dry_run: false, unmask_rpcbind: false };
+        let mut report = Report::new(mode, Some("pi".to_owned()));
+        report.jobs.push(Recorder::new("ensure-nfs").finish(Ok(()), mode, Duration::ZERO));
+        let expected = "ensure-nfs\n  ok            nothing to undo\npi: reverted, nothing changed\n";
+        assert_eq!(anstream::adapter::strip_str(&report.to_string()).to_string(), expected);
+    }
 
     #[test]
     fn items_line_up_and_a_change_that_is_read_back_stays_one_line() {
