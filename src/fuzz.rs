@@ -19,7 +19,7 @@ pub fn mutations(samples: &[&str], check: impl Fn(&str)) {
 pub fn byte_mutations(samples: &[&[u8]], check: impl Fn(&[u8])) {
     let number = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
     let mut random = fastrand::Rng::with_seed(number("NFSPREP_FUZZ_SEED", 1));
-    for _ in 0..number("NFSPREP_FUZZ_CASES", 1000) {
+    for _ in 0..number("NFSPREP_FUZZ_CASES", 3000) {
         let mut bytes = random.choice(samples).unwrap().to_vec();
         for _ in 0..random.usize(1..5) {
             let start = random.usize(..=bytes.len());

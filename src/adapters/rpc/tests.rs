@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::io::Write;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -213,10 +214,16 @@ fn no_fuzzed_reply_makes_a_decoder_panic() {
     ];
     for (sound, decode) in cases {
         assert_eq!(decode(sound.bytes()), None);
-        let refused = std::cell::Cell::new(0);
+        let (tried, refused) = (Cell::new(0), Cell::new(0));
         crate::fuzz::byte_mutations(&[sound.bytes()], |bytes| {
-            refused.update(|n| n + u32::from(decode(bytes).is_some()))
+            tried.update(|count| count + 1);
+            refused.update(|count| count + u32::from(decode(bytes).is_some()));
         });
-        assert!(refused.get() > 300, "only {} damaged replies were refused", refused.get());
+        assert!(
+            refused.get() * 3 > tried.get(),
+            "only {} of {} damaged replies were refused",
+            refused.get(),
+            tried.get()
+        );
     }
 }
