@@ -10,6 +10,17 @@ pub fn init_container(guest: &Guest) -> Pod<'_> {
     guest.pod().volume("/srv/state", "/var/lib/nfs")
 }
 
+/// Runs Python in the background, and waits until it has come to the end of `statements`. It then stays for `seconds`.
+/// Its PID is in the file `holder`, and what it prints in `held`.
+#[track_caller]
+pub fn hold(guest: &Guest, statements: &str, seconds: u32) {
+    let script =
+        format!("from socket import *\nimport time\n{statements}\nprint('held', flush=True); time.sleep({seconds})");
+    guest.put("/lab/hold.py", script);
+    guest.sh("rm -f held; python3 hold.py >held 2>&1 & echo $! >holder").ok();
+    guest.wait_until("cat held; grep -qx held held");
+}
+
 /// Reads a file of nfsd's through a mount of the guest's own, which is safe while no server runs or one has its own.
 #[track_caller]
 pub fn nfsd_file(guest: &Guest, name: &str) -> Outcome {

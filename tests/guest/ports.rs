@@ -2,16 +2,7 @@
 
 use xtask::lab::{Guest, Image};
 
-use crate::node::PORT_111;
-
-/// Runs Python in the background, and waits until it has come to the end of `statements`. It then stays for `seconds`.
-fn hold(guest: &Guest, statements: &str, seconds: u32) {
-    let script =
-        format!("from socket import *\nimport time\n{statements}\nprint('held', flush=True); time.sleep({seconds})");
-    guest.put("/lab/hold.py", script);
-    guest.sh("rm -f held; python3 hold.py >held 2>&1 & echo $! >holder").ok();
-    guest.wait_until("cat held; grep -qx held held");
-}
+use crate::node::{PORT_111, hold};
 
 #[test]
 fn the_holder_is_found_in_any_table_among_many_pages_of_sockets() {

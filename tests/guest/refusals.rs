@@ -2,7 +2,7 @@
 
 use xtask::lab::{Guest, Image, State};
 
-use crate::node::{PORT_111, RPCBIND};
+use crate::node::{PORT_111, RPCBIND, hold};
 
 #[test]
 fn a_wrong_pod_or_a_bad_value_changes_nothing() {
@@ -95,11 +95,9 @@ fn the_hosts_own_server_and_a_foreign_holder_of_port_111() {
     guest.sh(&format!("systemctl stop nfs-server; {PORT_111}")).ok().is("");
 
     for (family, kind) in [("AF_INET", "SOCK_DGRAM"), ("AF_INET6", "SOCK_STREAM")] {
-        let listen = if kind == "SOCK_STREAM" { "s.listen(); " } else { "" };
-        let squat = format!(
-            "from socket import *; import time; s = socket({family}, {kind}); s.bind((\"\", 111)); {listen}time.sleep(999)"
-        );
-        let pid = guest.sh(&format!("python3 -c '{squat}' >/dev/null 2>&1 & echo $!")).stdout.trim().to_owned();
+        let listen = if kind == "SOCK_STREAM" { "s.listen()" } else { "" };
+        hold(&guest, &format!("s = socket({family}, {kind}); s.bind(('', 111)); {listen}"), 999);
+        let pid = guest.sh("cat holder").ok().stdout.trim().to_owned();
         guest.wait_until(&format!("{PORT_111} | grep 111"));
         guest.sh("sysctl fs.inotify.max_user_instances=64; umount /proc/fs/nfsd").ok();
         guest.pod().nfsprep("apply server").exits(1).prints(&format!("python3 (PID {pid}) holds port 111"));

@@ -2,7 +2,7 @@
 
 use xtask::lab::{Guest, Image, RunningPod};
 
-use crate::node::{PORT_111, RPCBIND, assert_server_role_is_in_force, init_container};
+use crate::node::{PORT_111, RPCBIND, assert_server_role_is_in_force, hold, init_container};
 
 const LIMIT_IS_RAISED: &str = "[ $(sysctl -n fs.inotify.max_user_instances) = 512 ]";
 
@@ -13,13 +13,8 @@ fn wait_for_count(guest: &Guest, watch: &RunningPod, text: &str, count: usize) {
 #[test]
 fn signals_bring_repairs_long_before_the_interval_even_without_inotify_and_across_restarts() {
     let guest = Guest::start(Image::Debian12Nfs);
-    let use_up_inotify = "import ctypes, time; libc = ctypes.CDLL(None)\nwhile libc.inotify_init() >= 0: pass\nprint('full', flush=True); time.sleep(999)";
-    guest
-        .sh(&format!(
-            "sysctl fs.inotify.max_user_instances=512; python3 -c \"{use_up_inotify}\" >hog 2>&1 & echo $! >hog.pid"
-        ))
-        .ok();
-    guest.wait_until("grep full hog");
+    guest.sh("sysctl fs.inotify.max_user_instances=512").ok();
+    hold(&guest, "import ctypes; libc = ctypes.CDLL(None)\nwhile libc.inotify_init() >= 0: pass", 999);
     let watch = init_container(&guest).spawn("nfsprep watch server client --interval 1d");
     watch.wait_for("load-nfsd changed").prints("node1: nfs client already present");
     assert_server_role_is_in_force(&guest);
@@ -28,7 +23,7 @@ fn signals_bring_repairs_long_before_the_interval_even_without_inotify_and_acros
         format!("[ $(systemctl show --value -p LoadState rpcbind.socket) = masked ] && [ -z \"$({PORT_111})\" ]");
     guest.sh("umount /proc/fs/nfsd").ok();
     guest.wait_until("mountpoint /proc/fs/nfsd");
-    for (repairs, restart) in [(2, "kill $(<hog.pid)"), (3, "systemctl restart dbus"), (4, "systemctl daemon-reexec")] {
+    for (repairs, restart) in [(2, "kill $(<holder)"), (3, "systemctl restart dbus"), (4, "systemctl daemon-reexec")] {
         guest.sh(&format!("systemctl unmask {RPCBIND}")).ok();
         wait_for_count(&guest, &watch, "disable-host-rpcbind changed", repairs);
         guest.wait_until(&masked_again);
