@@ -54,7 +54,7 @@ impl Manager {
     pub fn recorded(&self, host: &Host, package: &str) -> Result<Recorded> {
         let find_out = || {
             let recorded = self.look_up(host, package)?;
-            // Only the answer that `watch` gets all day is kept, so an install is always judged afresh.
+            // Only the answer that `watch` gets all day is worth keeping.
             Ok((recorded, if recorded == Recorded::Installed { self.database.files() } else { Vec::new() }))
         };
         ON_RECORD.with_borrow_mut(|memo| memo.answer(package, find_out))
