@@ -13,6 +13,7 @@ mod fuzz;
 pub mod host;
 pub mod jobs;
 mod log;
+pub mod problem;
 pub mod report;
 pub mod settings;
 pub mod stop;

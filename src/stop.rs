@@ -22,11 +22,18 @@ impl Stop {
         Ok(Self(receiver))
     }
 
+    /// For work that no signal ends.
+    pub fn never() -> Self {
+        Self(watch::channel(false).1)
+    }
+
     pub fn is_requested(&self) -> bool {
         *self.0.borrow()
     }
 
     pub async fn requested(&self) {
-        self.0.clone().wait_for(|&requested| requested).await.ok();
+        if self.0.clone().wait_for(|&requested| requested).await.is_err() {
+            std::future::pending().await
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Takes the calling thread, and no other, into the host.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub enum Door {
 }
 
 pub(super) fn enter(door: &Door, stop: Stop) -> Result<Host> {
-    let caller_root = File::open("/").context("opening /")?;
+    let outside = without_moving(stop)?;
     let caller_identity = files::identity("/")?;
     let name = match door {
         Door::Namespaces => join_pid_1()?,
@@ -38,9 +38,18 @@ pub(super) fn enter(door: &Door, stop: Stop) -> Result<Host> {
         name,
         caller_is_contained: files::identity("/")? != caller_identity,
         chrooted: *door != Door::Namespaces,
+        ..outside
+    })
+}
+
+pub(super) fn without_moving(stop: Stop) -> Result<Host> {
+    Ok(Host {
+        name: gethostname()?.to_string_lossy().into_owned(),
+        caller_is_contained: false,
+        chrooted: false,
         bus: RefCell::new(None),
-        caller_root: Arc::new(caller_root),
-        runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting a runtime")?,
+        caller_root: Arc::new(File::open("/").context("opening /")?),
+        runtime: OnceCell::new(),
         deadline: Cell::new(Instant::now()),
         stop,
     })

@@ -13,7 +13,7 @@ pub mod sockets;
 pub mod sysctl;
 mod worker;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -39,14 +39,30 @@ pub struct Host {
     pub(crate) bus: RefCell<Option<zbus::Connection>>,
     caller_root: Arc<File>,
     /// A runtime of this thread's own: any other would resolve paths in the caller's root.
-    runtime: Runtime,
+    runtime: OnceCell<Runtime>,
     deadline: Cell<Instant>,
     stop: Stop,
 }
 
 impl Host {
-    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.runtime.block_on(future)
+    /// The view that the calling thread has already, for what works in its own root, as `serve` does.
+    /// Its waits end after `patience`.
+    pub fn here(stop: &Stop, patience: Duration) -> Result<Self> {
+        let host = enter::without_moving(stop.clone())?;
+        host.deadline.set(Instant::now() + patience);
+        Ok(host)
+    }
+
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        let runtime = match self.runtime.get() {
+            Some(runtime) => runtime,
+            None => {
+                let built = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                let built = built.context("starting a runtime")?;
+                self.runtime.get_or_init(|| built)
+            }
+        };
+        Ok(runtime.block_on(future))
     }
 
     pub fn time_left(&self) -> Duration {
@@ -111,10 +127,12 @@ impl Host {
 
     /// Closes the connection to systemd, whose socket lives until the runtime has had a few turns.
     pub fn disconnect(&self) {
-        self.block_on(async {
-            drop(self.bus.take());
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        });
+        if let Some(runtime) = self.runtime.get() {
+            runtime.block_on(async {
+                drop(self.bus.take());
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            });
+        }
     }
 }
 

@@ -63,7 +63,7 @@ fn listen(host: &Host, units: &[&str], follows_mounts: bool, alarm: &Arc<Notify>
                 }
             }
             tokio::time::sleep(BETWEEN_CONNECTIONS).await;
-        });
+        })?;
         host.disconnect();
     }
 }

@@ -67,7 +67,7 @@ impl Systemd<'_> {
 
     pub(super) fn within<T>(&self, patience: Duration, work: impl Future<Output = T>) -> Result<T> {
         let patience = patience.min(self.host.time_left());
-        let answer = self.host.block_on(async { tokio::time::timeout(patience, work).await });
+        let answer = self.host.block_on(async { tokio::time::timeout(patience, work).await })?;
         answer.map_err(|_| anyhow!("no answer within {:.0} s. {CURE}", patience.as_secs_f32()))
     }
 }
