@@ -90,12 +90,16 @@ impl Daemon {
     pub fn is_running(&mut self) -> bool {
         matches!(self.0.try_wait(), Ok(None))
     }
+
+    pub fn end(&mut self) {
+        if let Err(error) = self.0.kill().and_then(|()| self.0.wait()) {
+            eprintln!("lab: could not end process {}: {error}", self.0.id());
+        }
+    }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        if let Err(error) = self.0.kill().and_then(|()| self.0.wait()) {
-            eprintln!("lab: could not end process {}: {error}", self.0.id());
-        }
+        self.end();
     }
 }

@@ -147,20 +147,19 @@ impl Soak {
     }
 
     fn start_server(&self) {
-        self.guest.wait_until(&format!("tail pods/agent/stderr || true; {PREPARED}; ! pgrep -x nfsd"));
+        self.guest.running_pod("agent").wait_until(&format!("{PREPARED}; ! pgrep -x nfsd"));
         let exports = NfsServer::EXPORTS.replace("async", "sync");
         self.guest.nfs_server().exports(&exports).pod(|pod| pod.name("server")).start();
     }
 
     fn kill(&self, container: &str) {
-        self.guest.sh(&format!("echo 1 >/sys/fs/cgroup/pods/{container}/cgroup.kill")).ok();
-        self.guest.wait_until(&format!("[ -s pods/{container}/exit ]"));
+        self.guest.running_pod(container).kill();
     }
 
     fn wait_until_it_serves(&self) {
-        self.guest.wait_until(&format!("tail pods/agent/stderr; [ ! -e pods/agent/exit ]; {PREPARED}"));
+        self.guest.running_pod("agent").wait_until(&format!("[ ! -e pods/agent/exit ]; {PREPARED}"));
         let size = self.guest.sh("stat -c %s acknowledged").ok().stdout;
-        self.guest.wait_until(&format!(
+        self.guest.running_pod("server").wait_until(&format!(
             "journalctl -n 9 -u writer; [ $(stat -c %s acknowledged) -gt $(({} + 200)) ]",
             size.trim()
         ));

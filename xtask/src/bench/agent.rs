@@ -32,7 +32,7 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
     let idle = ROLES.map(|(role, condition, port)| {
         let pod = watch(guest, role, port, "60s");
         cluster.wait_until(&format!("kubectl wait node/node1 --for condition={condition} --timeout 0"));
-        wait_for_passes(guest, port, 2);
+        wait_for_passes(guest, &pod, port, 2);
         (role, pod)
     });
     let microseconds = || idle.each_ref().map(|(_, pod)| cpu_microseconds(guest, pod));
@@ -48,7 +48,7 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
     for (role, _, port) in ROLES {
         let pod = watch(guest, role, port, "20ms");
         let [early, late] = [WARM_UP_PASSES, WARM_UP_PASSES + PASSES].map(|passes| {
-            wait_for_passes(guest, port, passes);
+            wait_for_passes(guest, &pod, port, passes);
             footprint(guest, &pod)
         });
         println!("watch {role}, over {PASSES} passes: {} threads, {} descriptors", late.threads, late.descriptors);
@@ -82,9 +82,10 @@ fn watch<'a>(guest: &'a Guest, role: &str, port: u16, interval: &str) -> Running
 }
 
 /// A pass that fails early is cheap, so every job must be ready too.
-fn wait_for_passes(guest: &Guest, port: u16, passes: u32) {
+fn wait_for_passes(guest: &Guest, pod: &RunningPod, port: u16, passes: u32) {
     let done = format!("$(busybox wget -qO- 127.0.0.1:{port}/metrics | sed -n 's/^nfsprep_passes_total //p')");
-    guest.sh(&format!("until [ \"0{done}\" -ge {passes} ]; do sleep 3; done")).ok();
+    let running = format!("[ ! -e {}/exit ]", pod.folder);
+    guest.sh(&format!("until [ \"0{done}\" -ge {passes} ]; do {running}; sleep 3; done")).ok();
     guest.sh(&format!("busybox wget -qO- 127.0.0.1:{port}/readyz")).is("ok");
 }
 

@@ -16,7 +16,8 @@ use super::{Image, Outcome, binary, quote};
 use crate::command::Run;
 
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(600);
-const WAIT_DEADLINE: Duration = Duration::from_secs(240);
+pub(super) const WAIT_DEADLINE: Duration = Duration::from_secs(240);
+const SSH_FAILED: i32 = 255;
 
 /// The emulator keeps translated code by its address, so with random addresses it translates each program anew at every
 /// start. This makes short programs several times faster.
@@ -83,7 +84,7 @@ impl Guest {
     #[track_caller]
     pub fn sh_within(&self, deadline: Duration, script: &str) -> Outcome {
         let (outcome, ended) = must(self.try_sh(deadline, script));
-        assert!(ended, "no end after {deadline:?}\n{outcome}--- console\n{}", self.machine.console());
+        assert!(ended, "no end after {deadline:?}\n{outcome}--- console\n{}", self.machine.emulator.console());
         outcome
     }
 
@@ -97,6 +98,9 @@ impl Guest {
         }
         ssh.kill()?;
         let code = ssh.wait()?.code();
+        if code == Some(SSH_FAILED) {
+            self.machine.emulator.ensure_running()?;
+        }
         let text = |file| fs::read(file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let (stdout, stderr) = (text(stdout)?, text(stderr)?);
         Ok((Outcome { script: script.into(), code: code.unwrap_or(-1), stdout, stderr }, code.is_some()))
@@ -116,10 +120,11 @@ impl Guest {
         self.sh(&format!("nfsprep {arguments}"))
     }
 
-    /// Repeats `condition` until it succeeds.
+    /// Repeats `condition` until it succeeds, and fails at once if the guest ends. To wait for something that a
+    /// container does, use [`RunningPod::wait_until`](super::RunningPod::wait_until).
     #[track_caller]
     pub fn wait_until(&self, condition: &str) -> Outcome {
-        let outcome = Outcome::first_success(WAIT_DEADLINE, || self.sh(condition));
+        let outcome = Outcome::repeat(WAIT_DEADLINE, || self.sh(condition), |_| false);
         assert!(outcome.code == 0, "still false after {WAIT_DEADLINE:?}\n{outcome}");
         outcome
     }

@@ -13,6 +13,10 @@ use crate::{cache, tools};
 /// Every x86_64 image has systemd, the packages of `NODE`, a server's root in `/srv/server`, and apt's offline source `/srv/apt`.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Image {
+    /// Debian 11 with no NFS client: the oldest kernel, systemd and nfs-utils that are tested.
+    Debian11,
+    /// Debian 11 with nfs-common and a running rpcbind.
+    Debian11Nfs,
     /// Debian 12 with no NFS client.
     Debian12,
     /// Debian 12 with nfs-common and a running rpcbind.
@@ -61,8 +65,13 @@ impl Image {
 
     fn root(self) -> Result<PathBuf> {
         match self {
+            Image::Debian11 => {
+                let without_what_it_lacks = NODE.replace(" hyperfine", "");
+                layer(&bootstrap("bullseye minbase", &without_what_it_lacks)?, KERNEL_AND_OFFER)
+            }
             Image::Debian12 => layer(&bootstrap("bookworm minbase", NODE)?, KERNEL_AND_OFFER),
             Image::Debian13 => layer(&bootstrap("trixie minbase", NODE)?, KERNEL_AND_OFFER),
+            Image::Debian11Nfs => layer(&Image::Debian11.root()?, "install=nfs-common"),
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),

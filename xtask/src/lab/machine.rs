@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdout, Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, io};
@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::emulator::Emulator;
 use crate::cache;
 use crate::command::{Daemon, Run};
 
@@ -72,6 +73,7 @@ pub fn snapshot(name: &str, architecture: Architecture, disk: &Path) -> Result<P
         // `cat` may still be writing its last block.
         let deadline = Instant::now() + BOOT_DEADLINE;
         while !machine.path("memory").exists() {
+            machine.emulator.ensure_running()?;
             ensure!(Instant::now() < deadline, "the guest's memory was not written");
             sleep(Duration::from_millis(100));
         }
@@ -84,7 +86,8 @@ pub fn snapshot(name: &str, architecture: Architecture, disk: &Path) -> Result<P
 
 pub struct Machine {
     connection: Option<Daemon>,
-    qemu: Daemon,
+    pub emulator: Emulator,
+    requests: ChildStdin,
     replies: BufReader<ChildStdout>,
     port: String,
     folder: TempDir,
@@ -120,7 +123,10 @@ impl Machine {
             qemu.args(arguments).current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped())
         })?;
         let replies = BufReader::new(qemu.0.stdout.take().context("QEMU has no output")?);
-        let mut machine = Machine { connection: None, qemu, replies, port: String::new(), folder, _in_use: in_use };
+        let requests = qemu.0.stdin.take().context("QEMU has no input")?;
+        let emulator = Emulator::watch(qemu, path("console"));
+        let mut machine =
+            Machine { connection: None, emulator, requests, replies, port: String::new(), folder, _in_use: in_use };
         machine.request(json!({"execute": "qmp_capabilities"}))?;
         while machine.monitor("info status")?.contains("inmigrate") {
             sleep(Duration::from_millis(20));
@@ -159,16 +165,11 @@ impl Machine {
         self.connect()
     }
 
-    /// The end of what the kernel printed.
-    pub fn console(&self) -> String {
-        let text = fs::read(self.path("console")).unwrap_or_default();
-        String::from_utf8_lossy(&text[text.len().saturating_sub(4000)..]).into_owned()
-    }
-
     fn connect(&mut self) -> Result<()> {
         let deadline = Instant::now() + BOOT_DEADLINE;
         while !self.path("control").exists() {
-            ensure!(self.qemu.is_running() && Instant::now() < deadline, "the guest did not boot:\n{}", self.console());
+            self.emulator.ensure_running()?;
+            ensure!(Instant::now() < deadline, "the guest did not boot:\n{}", self.emulator.console());
             if !self.connection.as_mut().is_some_and(Daemon::is_running) {
                 let master = Daemon::start("ssh", |ssh| self.address(ssh).args(["-M", "-N"]).stderr(Stdio::null()))?;
                 self.connection = Some(master);
@@ -184,7 +185,7 @@ impl Machine {
     }
 
     fn request(&mut self, request: Value) -> Result<Value> {
-        writeln!(self.qemu.0.stdin.as_mut().context("QEMU has no input")?, "{request}")?;
+        writeln!(self.requests, "{request}")?;
         for line in self.replies.by_ref().lines() {
             let mut message: Value = serde_json::from_str(&line?)?;
             ensure!(message["error"].is_null(), "QEMU refused {request}: {message}");

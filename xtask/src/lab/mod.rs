@@ -4,6 +4,7 @@
 
 mod binary;
 mod cluster;
+mod emulator;
 mod guest;
 mod image;
 mod machine;

@@ -13,12 +13,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Repeats `attempt` until it succeeds. Past the deadline, gives its last failure.
-    pub(super) fn first_success(deadline: Duration, attempt: impl Fn() -> Outcome) -> Outcome {
+    /// Repeats `attempt` until it succeeds. Past the deadline, or once a failure is `hopeless`, gives that failure.
+    pub(super) fn repeat(
+        deadline: Duration,
+        attempt: impl Fn() -> Outcome,
+        hopeless: impl Fn(&Outcome) -> bool,
+    ) -> Outcome {
         let started = Instant::now();
         loop {
             let outcome = attempt();
-            if outcome.code == 0 || started.elapsed() > deadline {
+            if outcome.code == 0 || hopeless(&outcome) || started.elapsed() > deadline {
                 return outcome;
             }
             // Each try takes CPU from what is awaited.

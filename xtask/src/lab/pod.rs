@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
+use super::guest::WAIT_DEADLINE;
 use super::{Guest, Outcome, quote};
 
 /// What a container gets when it is not privileged.
@@ -12,6 +13,11 @@ const DEFAULT_CAPABILITIES: &str = "CHOWN DAC_OVERRIDE FSETID FOWNER MKNOD NET_R
 const OTHER_CAPABILITIES: &str = "DAC_READ_SEARCH LINUX_IMMUTABLE NET_BROADCAST NET_ADMIN IPC_LOCK IPC_OWNER \
     SYS_MODULE SYS_RAWIO SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG LEASE \
     AUDIT_CONTROL MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE";
+
+/// In a pod's folder. The shell that waits for the container holds this lock, so it is also free after a reboot or a
+/// kill of that shell, when no exit code gets written.
+const ENDED: &str = "flock --shared --nonblock alive true";
+const GONE: &str = "lab: the container has ended";
 
 /// A privileged container with `hostPID` and `hostNetwork`, whose image holds only nfsprep.
 #[derive(Clone)]
@@ -46,6 +52,11 @@ impl Guest {
             },
         });
         Pod { guest: self, name: format!("pod{}", COUNT.fetch_add(1, Ordering::Relaxed)), config, volumes: Vec::new() }
+    }
+
+    /// The container that was last spawned under `name`.
+    pub fn running_pod(&self, name: &str) -> RunningPod<'_> {
+        RunningPod { guest: self, name: name.into(), folder: self.pod().name(name).folder(), command: String::new() }
     }
 }
 
@@ -126,13 +137,13 @@ impl<'a> Pod<'a> {
     pub fn spawn(&self, command: &str) -> RunningPod<'a> {
         let (name, folder) = (&self.name, self.folder());
         let start = format!(
-            "mkdir -p {folder}; rm -f {folder}/{{exit,pid}}
-             (set +e; {}; echo $? >{folder}/exit) >{folder}/stdout 2>{folder}/stderr &
-             until [ -s {folder}/pid ] || [ -s {folder}/exit ]; do sleep 0.3; done",
+            "mkdir -p {folder}; rm -f {folder}/{{alive,exit,pid}}
+             {{ flock 9; (set +e; {} 9>&-; echo $? >{folder}/exit) >{folder}/stdout 2>{folder}/stderr & }} 9>{folder}/alive
+             cd {folder}; until [ -s pid ] || {ENDED}; do sleep 0.3; done",
             self.script(command)
         );
         self.guest.sh(&start).ok();
-        RunningPod { guest: self.guest, name: name.clone(), folder, command: command.into() }
+        RunningPod { command: command.into(), ..self.guest.running_pod(name) }
     }
 
     /// One shell command that runs `command` in this container, for use inside a larger script.
@@ -185,15 +196,25 @@ impl RunningPod<'_> {
     /// Waits until it prints `text`, and fails at once if it ends without.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> Outcome {
-        let (folder, word) = (&self.folder, quote(text));
-        self.guest
-            .wait_until(&format!("cd {folder}; cat stdout stderr; grep -qF -e {word} stdout stderr || [ -s exit ]"));
-        self.log().prints(text)
+        self.wait_until(&format!("grep -qF -e {} {}/std{{out,err}}", quote(text), self.folder));
+        self.log()
+    }
+
+    /// Repeats the guest's script `condition` until it succeeds, and fails at once if the container ends first.
+    #[track_caller]
+    pub fn wait_until(&self, condition: &str) -> Outcome {
+        // The end is looked for first, so that what a container does just before it still counts.
+        let ended = format!("(cd {}; {ENDED})", self.folder);
+        let script = format!("if {ended}; then echo '{GONE}' >&2; fi\n{condition}");
+        let outcome = Outcome::repeat(WAIT_DEADLINE, || self.guest.sh(&script), |outcome| outcome.contains(GONE));
+        assert!(outcome.code == 0, "still false\n{outcome}{}", self.log());
+        outcome
     }
 
     #[track_caller]
     pub fn wait(&self) -> Outcome {
-        self.guest.wait_until(&format!("cd {}; cat stdout stderr; [ -s exit ]", self.folder));
+        self.guest.wait_until(&format!("cd {}; cat stdout stderr; {ENDED}", self.folder));
+        self.guest.sh(&format!("cat {}/exit", self.folder)).ok();
         self.log()
     }
 
@@ -206,7 +227,9 @@ impl RunningPod<'_> {
     /// Sends SIGKILL to all of its cgroup, as when a pod is deleted, and waits for the end.
     #[track_caller]
     pub fn kill(&self) -> Outcome {
-        self.guest.sh(&format!("echo 1 >/sys/fs/cgroup/pods/{}/cgroup.kill", self.name)).ok();
+        // `cgroup.kill` came with Linux 5.14.
+        let kill = "if [ -e cgroup.kill ]; then echo 1 >cgroup.kill; else kill -KILL $(<cgroup.procs); fi";
+        self.guest.sh(&format!("cd /sys/fs/cgroup/pods/{}; {kill}", self.name)).ok();
         self.wait()
     }
 }

@@ -31,14 +31,18 @@ fn wait_for_event(cluster: &Cluster, reason: &str, pattern: &str) {
     cluster.wait_until(&format!("{events} | grep {}", quote(pattern)));
 }
 
-/// Waits until the DaemonSet's pod is of its latest template, and Ready.
+/// Waits until the DaemonSet's pod is of its latest template, and Ready. Fails once a container keeps on ending.
 #[track_caller]
 fn wait_for_daemonset(cluster: &Cluster, namespace: &str, name: &str) {
     let fields =
         "{.metadata.generation} {.status.observedGeneration} {.status.updatedNumberScheduled} {.status.numberReady}";
-    cluster.wait_until(&format!(
-        "kubectl -n {namespace} get daemonset {name} -o jsonpath='{fields}' | grep -Ex '([0-9]+) \\1 1 1'"
-    ));
+    let ready =
+        format!("kubectl -n {namespace} get daemonset {name} -o jsonpath='{fields}' | grep -Ex '([0-9]+) \\1 1 1'");
+    let pods = format!("kubectl -n {namespace} get pods");
+    let crashing = format!("{pods} -o jsonpath={{..restartCount}} | grep -qw '[3-9]'");
+    cluster
+        .wait_until(&format!("{ready} || {{ {crashing} && echo crashing && {pods} -o jsonpath={{..lastState}}; }}"))
+        .lacks("crashing");
 }
 
 /// The ports and the export that the netbooting clients rely on, and a write under a lock.

@@ -1,21 +1,22 @@
 //! Kubernetes: a control plane on this machine's loopback, and a guest as its node.
 
 mod node;
+mod programs;
 
-use std::fs::{self, File};
-use std::net::TcpListener;
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use socket2::{Domain, Socket, Type};
 
+use self::programs::Programs;
 use super::guest::must;
 use super::{Outcome, quote};
-use crate::command::{Daemon, Run};
+use crate::command::Run;
 use crate::{tools, workspace};
 
 const PROGRAMS: &[&str] =
@@ -23,30 +24,15 @@ const PROGRAMS: &[&str] =
 /// One wait can span a package install beside an emulated kubelet, on a busy machine.
 const WAIT_DEADLINE: Duration = Duration::from_secs(1200);
 
+/// A socket in the cluster's folder, so that etcd needs no port. etcd wants its name to look like `host:port`.
+const ETCD_URL: &str = "unix://etcd:1";
+
 /// etcd and an API server with RBAC. Dropping it discards it.
 pub struct Cluster {
-    controllers: Vec<Daemon>,
-    api_server: Option<Daemon>,
-    _etcd: Daemon,
     programs: Programs,
     api_port: u16,
-    etcd_url: String,
+    _api_port_reservation: Socket,
     admin_token: String,
-}
-
-/// Where the programs are, and the folder that they run in.
-struct Programs {
-    bin: PathBuf,
-    folder: TempDir,
-}
-
-impl Programs {
-    fn start(&self, program: &str, arguments: &str) -> Result<Daemon> {
-        let log = File::options().create(true).append(true).open(self.folder.path().join(format!("{program}.log")))?;
-        Daemon::start(self.bin.join(program), |command| {
-            command.args(arguments.split_whitespace()).current_dir(&self.folder).stdout(Stdio::null()).stderr(log)
-        })
-    }
 }
 
 impl Cluster {
@@ -54,52 +40,43 @@ impl Cluster {
     #[track_caller]
     pub fn start() -> Cluster {
         let mut cluster = must(Cluster::prepare());
+        // The API server exits unless it reaches etcd within 20 seconds, which a busy machine can miss.
+        cluster.wait_until("curl -fsS --max-time 10 --unix-socket etcd:1 http://etcd/health");
         cluster.start_api_server();
         cluster
     }
 
     fn prepare() -> Result<Cluster> {
         tools::debian(&["openssl", "curl"])?;
-        let programs =
-            Programs { bin: tools::conda("kubernetes", PROGRAMS)?, folder: TempDir::with_prefix("nfsprep-cluster-")? };
-        let path = |name| programs.folder.path().join(name);
+        let programs = Programs::new(tools::conda("kubernetes", PROGRAMS)?)?;
+        let path = |name| programs.path(name);
         symlink(workspace().join("manifests"), path("manifests"))?;
         Command::new("openssl").args(["genrsa", "-out"]).arg(path("accounts.key")).read()?;
         let admin_token = Command::new("openssl").args(["rand", "-hex", "16"]).read()?;
         fs::write(path("tokens"), format!("{admin_token},admin,1,system:masters\n"))?;
 
-        let [api_port, etcd_port] = free_ports()?;
+        let (reservation, api_port) = reserve_port()?;
         fs::write(path("kubeconfig"), kubeconfig(api_port, &admin_token))?;
-        let etcd_url = format!("http://127.0.0.1:{etcd_port}");
-        let urls = format!("--listen-client-urls {etcd_url} --advertise-client-urls {etcd_url}");
-        let etcd =
-            programs.start("etcd", &format!("--unsafe-no-fsync {urls} --listen-peer-urls http://127.0.0.1:0"))?;
-        Ok(Cluster {
-            controllers: Vec::new(),
-            api_server: None,
-            _etcd: etcd,
-            programs,
-            api_port,
-            etcd_url,
-            admin_token,
-        })
+        let urls = format!("--listen-client-urls {ETCD_URL} --advertise-client-urls {ETCD_URL}");
+        programs.start("etcd", &format!("--unsafe-no-fsync {urls} --listen-peer-urls unix://etcd-peers:1"))?;
+        Ok(Cluster { programs, api_port, _api_port_reservation: reservation, admin_token })
     }
 
     #[track_caller]
     pub fn start_api_server(&mut self) {
         let arguments = format!(
-            "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} --cert-dir . --etcd-servers {}
+            "--bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} --cert-dir . --etcd-servers {ETCD_URL}
              --service-cluster-ip-range 10.96.0.0/24 --endpoint-reconciler-type none --allow-privileged
              --token-auth-file tokens --authorization-mode RBAC --service-account-issuer lab
              --service-account-key-file accounts.key --service-account-signing-key-file accounts.key",
-            self.api_port, self.etcd_url
+            self.api_port
         );
-        self.api_server = Some(must(self.programs.start("kube-apiserver", &arguments)));
-        self.wait_until("kubectl get --raw /readyz && kubectl get ns default || { tail kube-apiserver.log; false; }");
+        must(self.programs.start("kube-apiserver", &arguments));
+        self.wait_until("kubectl get --raw /readyz; kubectl get ns default");
     }
 
     pub fn stop_api_server(&mut self) {
-        self.api_server = None;
+        self.programs.stop("kube-apiserver");
     }
 
     /// The API server's address. `apiserver.crt`, in the folder of `sh`, is its CA.
@@ -111,7 +88,7 @@ impl Cluster {
     /// a scratch folder in which `manifests` is the checkout's.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Outcome {
-        let Programs { bin, folder } = &self.programs;
+        let Programs { bin, folder, .. } = &self.programs;
         let mut bash = Command::new("timeout");
         bash.args(["900", "bash", "-e", "-o", "pipefail", "-c", script]).current_dir(folder).env_clear();
         bash.env("PATH", format!("{}:/usr/bin:/bin", bin.display())).env("HOME", folder.path());
@@ -120,13 +97,21 @@ impl Cluster {
         Outcome { script: script.into(), code: output.status.code().unwrap_or(-1), stdout, stderr }
     }
 
-    /// Repeats `condition` until it succeeds.
+    /// Repeats `condition` until it succeeds, and fails at once if a program of the cluster or its node ends.
     #[track_caller]
     pub fn wait_until(&self, condition: &str) -> Outcome {
-        let outcome = Outcome::first_success(WAIT_DEADLINE, || self.sh(condition));
-        let evidence = || self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp");
-        assert!(outcome.code == 0, "still false after {WAIT_DEADLINE:?}\n{outcome}{}", evidence());
+        let outcome = Outcome::repeat(WAIT_DEADLINE, || self.sh(condition), |_| !self.programs.ended().is_empty());
+        if outcome.code != 0 {
+            let ended = self.programs.ended();
+            assert!(ended.is_empty(), "{} ended\n{outcome}{}", ended.join(" and "), self.programs.logs());
+            panic!("still false after {WAIT_DEADLINE:?}\n{outcome}{}{}", self.programs.logs(), self.overview());
+        }
         outcome
+    }
+
+    /// The nodes, the pods and the events, for the message of a failure.
+    pub fn overview(&self) -> Outcome {
+        self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp")
     }
 
     /// Applies objects, given as YAML or JSON.
@@ -166,7 +151,12 @@ fn kubeconfig(port: u16, token: &str) -> String {
     config.to_string()
 }
 
-fn free_ports() -> Result<[u16; 2]> {
-    let (first, second) = (TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?);
-    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
+/// A port that is closed again may be given to the next program that asks the kernel for any. One that stays bound,
+/// with `SO_REUSEADDR` and no listener, goes only to a server that asks for it by number.
+fn reserve_port() -> Result<(Socket, u16)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+    let port = socket.local_addr()?.as_socket().context("a TCP socket has an IP address")?.port();
+    Ok((socket, port))
 }

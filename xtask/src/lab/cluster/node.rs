@@ -11,6 +11,10 @@ use crate::lab::{Guest, binary, quote};
 
 /// Where a guest finds the API server.
 const GUEST_PORT: u16 = 6443;
+/// Stands for the node among the cluster's programs: it ends with the kubelet, or with the guest.
+const OUTLAST_KUBELET: &str = "kubelet=$(systemctl show --value -p MainPID kubelet)
+    [ $kubelet = 0 ] || tail --follow --sleep-interval 5 --pid $kubelet /dev/null
+    journalctl --unit kubelet --unit containerd --lines 15 >&2";
 
 impl Cluster {
     /// Lets `guest` reach the API server: as `kubernetes:6443`, and at the Service's address 10.96.0.1:443. Its CA
@@ -18,7 +22,7 @@ impl Cluster {
     #[track_caller]
     pub fn connect(&self, guest: &Guest) {
         guest.tunnel_from_guest(GUEST_PORT, self.api_port);
-        guest.put("/lab/apiserver.crt", must(fs::read(self.programs.folder.path().join("apiserver.crt"))));
+        guest.put("/lab/apiserver.crt", must(fs::read(self.programs.path("apiserver.crt"))));
         guest
             .sh(&format!(
                 "echo '127.0.0.1 kubernetes' >>/etc/hosts; ip address add 10.96.0.1/32 dev lo
@@ -34,7 +38,7 @@ impl Cluster {
     #[track_caller]
     pub fn join(&mut self, guest: &Guest, version: &str, kubelet_flags: &str) {
         self.connect(guest);
-        let archive = self.programs.folder.path().join("image.tar");
+        let archive = self.programs.path("image.tar");
         must(build_archive(&[("amd64", binary())], &format!("docker.io/library/nfsprep:{version}"), &archive));
         guest.put_file(archive, "/lab/nfsprep.tar");
         guest.put_file(self.programs.bin.join("kubelet"), "/lab/kubelet");
@@ -42,14 +46,15 @@ impl Cluster {
         guest.put("/lab/stand-in-server", include_str!("../../../guest/stand-in-server"));
         guest.put("/lab/start-kubelet", include_str!("../../../guest/start-kubelet"));
         guest.sh(&format!("./start-kubelet {kubelet_flags}")).ok();
+        must(self.programs.keep("kubelet", &guest.command(OUTLAST_KUBELET)));
 
         let common = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0";
         // Without the node lifecycle controller, a guest that is starved of CPU keeps its pods.
         let controllers = "daemonset,serviceaccount,garbagecollector,persistentvolume-binder,root-ca-cert-publisher";
         let manager =
             format!("{common} --root-ca-file apiserver.crt --controllers {controllers} --pvclaimbinder-sync-period 2s");
-        self.controllers.push(must(self.programs.start("kube-controller-manager", &manager)));
-        self.controllers.push(must(self.programs.start("kube-scheduler", common)));
+        must(self.programs.start("kube-controller-manager", &manager));
+        must(self.programs.start("kube-scheduler", common));
         self.wait_until("kubectl wait node/node1 --for condition=Ready --timeout 0");
         // That controller would do this.
         self.sh("kubectl taint node node1 node.kubernetes.io/not-ready-").ok();
