@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use crate::agent::gate;
-use crate::cli::{self, Command, Doctor, DryRun, Invocation, Shorthand};
+use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Shorthand};
 use crate::doctor::{self, Diagnosis};
 use crate::engine::{Engine, Job};
 use crate::exit::Exit;
@@ -18,19 +18,24 @@ use crate::stop::Stop;
 use crate::{agent, watch};
 
 enum Task {
-    OnePass(Mode, Vec<&'static Job>),
-    Revert { mode: Mode, jobs: Vec<&'static Job>, stay: bool },
-    Watch(Vec<&'static Job>),
-    ExamineNode(Vec<&'static Job>),
+    OnePass(Mode, Vec<Arc<Job>>),
+    Revert { mode: Mode, jobs: Vec<Arc<Job>>, stay: bool },
+    Watch(Vec<Arc<Job>>),
+    ExamineNode(Vec<Arc<Job>>),
     ExamineServer { host: String, export: Option<String> },
 }
 
 pub fn run() -> Exit {
-    let (task, settings) = match cli::load().and_then(choose_task) {
+    let Invocation { cli, configured, warnings } = match cli::load() {
+        Ok(invocation) => invocation,
+        Err(error) => return usage_error(&error),
+    };
+    let (task, settings) = match choose_task(cli, configured) {
         Ok(chosen) => chosen,
         Err(error) => return usage_error(&error),
     };
     log::start(settings.log_format);
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     perform(task, Arc::new(settings)).unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         termination::write(&format!("{error:#}"));
@@ -38,7 +43,7 @@ pub fn run() -> Exit {
     })
 }
 
-fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Settings)> {
+fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
     let select = |names: &[Name]| {
         let names = if names.is_empty() { &configured } else { names };
         ensure!(
@@ -65,7 +70,7 @@ fn choose_task(Invocation { cli, configured }: Invocation) -> Result<(Task, Sett
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
             let mut names = if names.is_empty() { Name::jobs().collect() } else { names };
             names.extend(unmask_rpcbind.then_some(Name::Job(&disable_host_rpcbind::JOB)));
-            Task::Revert { mode: Mode::Revert { dry_run, unmask_rpcbind }, jobs: select(&names)?, stay }
+            Task::Revert { mode: Mode::Revert { dry_run, others_too: unmask_rpcbind }, jobs: select(&names)?, stay }
         }
     };
     Ok((task, cli.settings))
@@ -75,7 +80,8 @@ fn usage_error(error: &anyhow::Error) -> Exit {
     match error.downcast_ref::<clap::Error>() {
         Some(help) if !help.use_stderr() => help.exit(),
         Some(error) => drop(error.print()),
-        None => eprintln!("error: {error:#}"),
+        // With nowhere to say why, the exit code still says what.
+        None => drop(writeln!(std::io::stderr(), "error: {error:#}")),
     }
     termination::write(&error.chain().take(3).map(ToString::to_string).collect::<Vec<_>>().join(": "));
     Exit::Usage
@@ -104,7 +110,7 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
     exit
 }
 
-async fn revert(mode: Mode, jobs: &[&'static Job], stay: bool, settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
+async fn revert(mode: Mode, jobs: &[Arc<Job>], stay: bool, settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
     let exit = one_pass(mode, jobs, settings, stop).await?;
     // Also after a revert that failed halfway: the node is then no longer verified either.
     if let (Some(node), Mode::Revert { dry_run: false, .. }) = (&settings.node_name, mode) {
@@ -116,7 +122,7 @@ async fn revert(mode: Mode, jobs: &[&'static Job], stay: bool, settings: &Arc<Se
     Ok(exit)
 }
 
-async fn one_pass(mode: Mode, jobs: &[&'static Job], settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
+async fn one_pass(mode: Mode, jobs: &[Arc<Job>], settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
     spinner::start();
     let report = match Engine::enter(settings, jobs, stop).await {
         Ok(engine) => engine.pass(mode, jobs).await,

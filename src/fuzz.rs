@@ -1,6 +1,10 @@
-//! A seeded mutation fuzzer for the parsers. `NFSPREP_FUZZ_CASES` lengthens a run, and `NFSPREP_FUZZ_SEED` varies it.
+//! Seeded inputs for the tests: damaged samples, and the set-up of `proptest`.
+//! `NFSPREP_FUZZ_CASES` lengthens a run, and `NFSPREP_FUZZ_SEED` varies it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed};
 
 #[rustfmt::skip]
 const TOKENS: &[&str] = &[
@@ -10,6 +14,29 @@ const TOKENS: &[&str] = &[
 /// Lengths and flags, as binary protocols write them.
 const WORDS: [u32; 6] = [0, 1, 0x400, 0x7fff_ffff, 0x8000_0000, u32::MAX];
 
+fn number(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
+}
+
+pub fn config() -> Config {
+    Config {
+        cases: number("NFSPREP_FUZZ_CASES", 500) as u32,
+        rng_seed: RngSeed::Fixed(number("NFSPREP_FUZZ_SEED", 1)),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+/// An absolute path, rich in what tables must escape and in what looks like an escape or a separator.
+pub fn path() -> impl Strategy<Value = String> {
+    r"(/([a-z(é]| |\t|\n|\\|\\040|\\134| - nfs ){1,5}){1,3}"
+}
+
+/// As the kernel and `exportfs` write a path into a table.
+pub fn escaped(path: &str) -> String {
+    path.chars().map(|c| if " \t\n\\".contains(c) { format!("\\{:03o}", c as u8) } else { c.to_string() }).collect()
+}
+
 /// Calls `check` with damaged copies of the samples. It fails by panicking, and the input is then shown.
 pub fn mutations(samples: &[&str], check: impl Fn(&str)) {
     let samples: Vec<&[u8]> = samples.iter().map(|sample| sample.as_bytes()).collect();
@@ -17,7 +44,6 @@ pub fn mutations(samples: &[&str], check: impl Fn(&str)) {
 }
 
 pub fn byte_mutations(samples: &[&[u8]], check: impl Fn(&[u8])) {
-    let number = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().expect("a number"));
     let mut random = fastrand::Rng::with_seed(number("NFSPREP_FUZZ_SEED", 1));
     for _ in 0..number("NFSPREP_FUZZ_CASES", 3000) {
         let mut bytes = random.choice(samples).unwrap().to_vec();

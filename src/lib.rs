@@ -11,10 +11,12 @@ pub mod exit;
 #[cfg(test)]
 mod fuzz;
 pub mod host;
+pub mod input;
 pub mod jobs;
 mod log;
 pub mod problem;
 pub mod report;
+pub mod resources;
 pub mod settings;
 pub mod stop;
 pub mod watch;

@@ -21,6 +21,8 @@ pub enum Kind {
     /// The node was read without trouble, and is wrong in a way that `apply` must not or cannot put right.
     NotReady,
     RebootNeeded,
+    /// nfsprep stopped waiting for something that may still happen.
+    Unanswered,
 }
 
 impl Problem {
@@ -34,6 +36,10 @@ impl Problem {
 
     pub fn until_reboot(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { kind: Kind::RebootNeeded, ..Self::new(cause, cure) }
+    }
+
+    pub fn unanswered(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { kind: Kind::Unanswered, ..Self::new(cause, cure) }
     }
 
     /// Any error as a problem. Its contexts join the cause.
@@ -53,7 +59,7 @@ impl Problem {
 
     /// Whether the error says something about the node, and not only that a look or a change failed.
     pub fn is_a_verdict(error: &anyhow::Error) -> bool {
-        error.downcast_ref::<Self>().is_some_and(|problem| problem.kind != Kind::Failed)
+        error.downcast_ref::<Self>().is_some_and(|problem| matches!(problem.kind, Kind::NotReady | Kind::RebootNeeded))
     }
 }
 

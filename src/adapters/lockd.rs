@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::rpc::{self, Endpoint, Program, portmap};
 use crate::host::sockets::{self, Listener};
-use crate::host::sysctl;
+use crate::host::{Host, process, sysctl};
+use crate::problem::Problem;
 
 /// Each is a parameter of the module and, once that is loaded, a sysctl under `fs.nfs`.
 pub const PARAMETERS: [&str; 2] = ["nlm_tcpport", "nlm_udpport"];
@@ -16,25 +17,34 @@ const VERSIONS: [u32; 3] = [1, 3, 4];
 const MAX_CANDIDATES: usize = 32;
 
 /// The ports that lockd takes when it next starts, on TCP and UDP. 0 is any.
-pub fn pins() -> Result<[u16; 2]> {
-    let pin = |parameter| anyhow::Ok(sysctl::read_number(&format!("fs.nfs.{parameter}"))?.unwrap_or(0).try_into()?);
+pub fn pins(host: &Host) -> Result<[u16; 2]> {
+    let pin =
+        |parameter| anyhow::Ok(sysctl::read_number(host, &format!("fs.nfs.{parameter}"))?.unwrap_or(0).try_into()?);
     Ok([pin(PARAMETERS[0])?, pin(PARAMETERS[1])?])
 }
 
 /// lockd's sockets in this network: those of the kernel's own, on a pinned or ephemeral port, that answer as lockd.
-pub fn find() -> Result<Vec<Listener>> {
-    let (pins, ephemeral) = (pins()?, sockets::ephemeral_ports()?);
-    let mut candidates = sockets::listeners(|port| pins.contains(&port) || ephemeral.contains(&port))?;
+pub fn find(host: &Host) -> Result<Vec<Listener>> {
+    let (pins, ephemeral) = (pins(host)?, sockets::ephemeral_ports(host)?);
+    let mut candidates = sockets::listeners(host, |port| pins.contains(&port) || ephemeral.contains(&port))?;
     candidates.retain(|candidate| candidate.address.ip().is_unspecified());
-    let holders = sockets::holders(&candidates, &[])?;
+    let holders = sockets::holders(host, &candidates, &[])?;
     let kernels = candidates.into_iter().filter(|socket| !holders.contains_key(&socket.inode)).take(MAX_CANDIDATES);
-    let answering =
-        rpc::at_once(kernels, |socket| over_loopback(&socket).ping(Program::LOCKD, 1).is_ok().then_some(socket));
-    Ok(answering.into_iter().flatten().collect())
+    let if_lockd = |socket: Listener| match over_loopback(&socket).ping(Program::LOCKD, 1) {
+        Ok(_) => Ok(Some(socket)),
+        // The call never left this process, and so says nothing of that socket.
+        Err(error @ rpc::Error::Io(_)) if socket.address.is_ipv4() => Err(error).context("looking for lockd"),
+        Err(_) => Ok(None),
+    };
+    rpc::at_once(kernels, if_lockd).into_iter().filter_map(Result::transpose).collect()
+}
+
+pub fn is_running(host: &Host) -> Result<bool> {
+    Ok(process::find(host, |process| Ok(process.name == "lockd" && process.is_a_kernel_thread(host)?))?.is_some())
 }
 
 /// Tells the local portmapper of these sockets, as lockd would have if it had started after it.
-pub fn register(sockets: &[Listener]) -> Result<()> {
+pub fn register(_: &Host, sockets: &[Listener]) -> Result<()> {
     let mut client = portmap::local().connect_reserved().context("connecting to rpcbind")?;
     for socket in sockets {
         let lockd = over_loopback(socket);
@@ -43,8 +53,13 @@ pub fn register(sockets: &[Listener]) -> Result<()> {
             let accepted = portmap::register(&mut client, Program::LOCKD, version, lockd.protocol, socket.address);
             ensure!(
                 accepted == Ok(true),
-                "rpcbind did not register lockd ({}). Unmount this node's NFSv3 mounts, and restart the NFS server.",
-                accepted.err().map_or("it declined".to_owned(), |error| error.to_string())
+                Problem::new(
+                    format!(
+                        "rpcbind did not register lockd ({})",
+                        accepted.err().map_or("it declined".to_owned(), |error| error.to_string())
+                    ),
+                    "Unmount this node's NFSv3 mounts, and restart the NFS server."
+                )
             );
         }
     }

@@ -48,7 +48,7 @@ fn literal(host: &str) -> Option<IpAddr> {
 
 fn parse_name(host: &str) -> Result<Name> {
     let name = Name::from_str_relaxed(host).ok().filter(|name| name.num_labels() > 0);
-    name.with_context(|| format!("{host:?} is neither an IP address nor a host name"))
+    name.with_context(|| format!("{:?} is neither an IP address nor a host name", crate::input::shorten(host)))
 }
 
 fn loopback() -> Vec<IpAddr> {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::rpc::PORTMAPPER_PORT as PORT;
 use crate::host::process::Process;
 use crate::host::{Host, sockets};
+use crate::problem::Problem;
 
 pub const SOCKET: &str = "rpcbind.socket";
 pub const SERVICE: &str = "rpcbind.service";
@@ -18,14 +19,18 @@ const PATIENCE_WITH_THE_DYING: Duration = Duration::from_secs(120);
 pub fn holders_of_the_port(host: &Host) -> Result<Vec<Process>> {
     let started = Instant::now();
     host.wait_for(&format!("a socket on port {PORT} that no process holds to close"), || {
-        let listeners = sockets::listeners_on(PORT)?;
-        let found = sockets::holders(&listeners, &["rpcbind"])?;
+        let listeners = sockets::listeners_on(host, PORT)?;
+        let found = sockets::holders(host, &listeners, &["rpcbind"])?;
         if let Some(unheld) = listeners.iter().find(|listener| !found.contains_key(&listener.inode)) {
             ensure!(
                 started.elapsed() < PATIENCE_WITH_THE_DYING,
-                "cannot tell who holds port {PORT} ({}): no process in sight has that socket. \
-                 Look with `ss -lntup` on the host or, if the node is a container, on the machine that runs it.",
-                unheld.protocol
+                Problem::new(
+                    format!(
+                        "cannot tell who holds port {PORT} ({}): no process in sight has that socket",
+                        unheld.protocol
+                    ),
+                    "Look with `ss -lntup` on the host or, if the node is a container, on the machine that runs it."
+                )
             );
             return Ok(None);
         }
@@ -37,6 +42,7 @@ pub fn holders_of_the_port(host: &Host) -> Result<Vec<Process>> {
 }
 
 /// PID 1 holds the port on behalf of the socket unit.
-pub fn is_one_of_the_units(holder: &Process) -> bool {
-    holder.is_the_hosts() && (holder.pid == 1 || holder.is_in_unit(SERVICE) || holder.is_in_unit(SOCKET))
+pub fn is_one_of_the_units(host: &Host, holder: &Process) -> Result<bool> {
+    Ok(holder.is_the_hosts(host)?
+        && (holder.pid == 1 || holder.is_in_unit(host, SERVICE)? || holder.is_in_unit(host, SOCKET)?))
 }

@@ -79,12 +79,13 @@ fn answer(method: &Method, path: &str, status: &Status, api_failures: &Counter) 
         return response;
     }
     match path {
-        "/healthz" => text(StatusCode::OK, "ok"),
+        "/healthz" if status.stuck_jobs().is_empty() => text(StatusCode::OK, "ok"),
+        "/healthz" => text(StatusCode::SERVICE_UNAVAILABLE, &format!("stuck: {}", status.stuck_jobs().join(" "))),
         "/readyz" if obstacles(&status.jobs).is_empty() => text(StatusCode::OK, "ok"),
         "/readyz" => {
             // Anybody may ask, so the cause, which can quote a host program, stays in the log.
             let waiting = status.jobs.iter().filter(|job| job.ready != Some(true));
-            let names: Vec<_> = waiting.map(|job| job.job.name).collect();
+            let names: Vec<_> = waiting.map(|job| job.name).collect();
             text(StatusCode::SERVICE_UNAVAILABLE, &format!("not ready: {}", names.join(" ")))
         }
         "/metrics" => match metrics::render(status, api_failures) {

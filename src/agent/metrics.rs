@@ -22,7 +22,7 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
         let family = PerJob::<Measure>::default();
         for job in &status.jobs {
             if let Some(value) = value(job) {
-                family.get_or_create(&[(JOB_LABEL, job.job.name)]).set(value);
+                family.get_or_create(&[(JOB_LABEL, job.name)]).set(value);
             }
         }
         family
@@ -30,7 +30,7 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
     let counters = |value: fn(&JobStatus) -> u64| {
         let family = PerJob::<Counter>::default();
         for job in &status.jobs {
-            family.get_or_create(&[(JOB_LABEL, job.job.name)]).inc_by(value(job));
+            family.get_or_create(&[(JOB_LABEL, job.name)]).inc_by(value(job));
         }
         family
     };
@@ -54,9 +54,9 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
         gauges(|job| Some(job.last_success?.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())),
     );
     let passes: Counter = Counter::default();
-    passes.inc_by(status.passes);
+    passes.inc_by(status.passes());
     registry.register("passes", "Finished passes over the jobs", passes);
-    if let Some(last_pass) = status.last_pass {
+    if let Some(last_pass) = status.last_pass() {
         let seconds = Measure::default();
         seconds.set(last_pass.as_secs_f64());
         registry.register("pass_duration_seconds", "How long the last pass took", seconds);
@@ -78,7 +78,8 @@ mod tests {
     #[test]
     fn the_series_keep_their_names() {
         let mut status = status_of(&[("tune-inotify", Some(true)), ("ensure-nfs", None)]);
-        (status.passes, status.last_pass) = (7, Some(Duration::from_millis(1500)));
+        (status.jobs[0].passes, status.jobs[0].last_pass) = (9, Some(Duration::from_millis(1500)));
+        (status.jobs[1].passes, status.jobs[1].last_pass) = (7, Some(Duration::from_millis(20)));
         let job = &mut status.jobs[0];
         (job.repairs, job.failures) = (2, 3);
         job.last_duration = Some(Duration::from_millis(250));

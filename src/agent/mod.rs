@@ -31,16 +31,16 @@ pub fn start(settings: &Settings, status: Receiver<Status>) -> Result<()> {
 fn obstacles<'a>(jobs: impl IntoIterator<Item = &'a JobStatus>) -> Vec<String> {
     let obstacle = |job: &JobStatus| match job.ready {
         Some(true) => None,
-        Some(false) => Some(format!("{}: {}", job.job.name, job.message)),
-        None => Some(format!("{}: being checked", job.job.name)),
+        Some(false) => Some(format!("{}: {}", job.name, job.message)),
+        None => Some(format!("{}: being checked", job.name)),
     };
     jobs.into_iter().filter_map(obstacle).collect()
 }
 
 #[cfg(test)]
 fn status_of(jobs: &[(&str, Option<bool>)]) -> Status {
-    let named = |name| *crate::jobs::ALL.iter().find(|job| job.name == name).expect("a job's name");
-    let mut status = Status::new(&jobs.iter().map(|job| named(job.0)).collect::<Vec<_>>());
+    let names: Vec<_> = jobs.iter().map(|(name, _)| name.parse().expect("a job's name")).collect();
+    let mut status = Status::new(&crate::jobs::select(&names, &Settings::with(&[])));
     for (job, (_, ready)) in status.jobs.iter_mut().zip(jobs) {
         (job.ready, job.message) = (*ready, "why".into());
     }

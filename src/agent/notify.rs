@@ -8,9 +8,12 @@ use crate::watch::status::Status;
 
 pub fn start(status: Receiver<Status>) {
     if let Some(deadline) = sd_notify::watchdog_enabled() {
+        let status = status.clone();
         tokio::spawn(async move {
             loop {
-                send(&[NotifyState::Watchdog]);
+                if status.borrow().stuck_jobs().is_empty() {
+                    send(&[NotifyState::Watchdog]);
+                }
                 tokio::time::sleep(deadline / 3).await;
             }
         });
@@ -22,7 +25,7 @@ pub fn start(status: Receiver<Status>) {
 /// on, and a node that cannot be made ready is retried with back-off, not killed at the start timeout.
 async fn report(mut status: Receiver<Status>) {
     let mut told = String::new();
-    while status.wait_for(|status| status.passes > 0).await.is_ok() {
+    while status.wait_for(|status| status.passes() > 0).await.is_ok() {
         let line = status_line(&status.borrow_and_update());
         if line != told {
             send(&[NotifyState::Status(&line), NotifyState::Ready]);

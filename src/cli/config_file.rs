@@ -8,29 +8,42 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Command;
 use toml::{Spanned, Value};
 
-use crate::host::files;
+use crate::input::{self, shorten};
 use crate::jobs::Name;
+use crate::problem::{Cure, Problem};
 use crate::settings::flags_only;
 
 const DEFAULT_PATH: &str = "/etc/nfsprep/config.toml";
+/// A file with more is none of nfsprep's.
+const MOST_FAULTS: usize = 64;
+const UNREADABLE: &str = "Give --config a readable TOML file, saved as UTF-8.";
 const JOBS: &str = "jobs";
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct ConfigFile {
     /// Each setting's argument id, with its value as the flag would take it.
     pub values: Vec<(clap::Id, String)>,
     pub jobs: Vec<Name>,
+    /// An error for each key that was left out, in the order of the lines.
+    pub faults: Vec<anyhow::Error>,
 }
 
 impl ConfigFile {
     pub fn read(named: Option<&Path>) -> Result<Self> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH));
-        let parsed = match files::read_bounded(path) {
-            Err(error) if named.is_none() && error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            Err(error) => Err(anyhow!("{error}. Give --config a readable TOML file, saved as UTF-8.")),
+        let parsed = match input::read_bounded(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error).cure(UNREADABLE),
+            Err(_) if path.ancestors().any(|part| part.is_symlink() && !part.exists()) => Err(anyhow!(Problem::new(
+                "it is reached by a link that leads nowhere",
+                "Mend that link, or remove it."
+            ))),
+            Err(_) if named.is_none() => Ok(Self::default()),
+            Err(error) => Err(error).cure(UNREADABLE),
             Ok(text) => Self::parse(&text),
         };
-        parsed.with_context(|| format!("configuration file {}", path.display()))
+        let place = || format!("configuration file {}", path.display());
+        let file = parsed.with_context(place)?;
+        Ok(Self { faults: file.faults.into_iter().map(|fault| fault.context(place())).collect(), ..file })
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -38,17 +51,23 @@ impl ConfigFile {
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
             let line = line(error.span().unwrap_or_default().start);
             // Escaped, the line shows what an editor does not, such as a no-break space.
-            let shown: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
+            let shown = shorten(text.lines().nth(line - 1).unwrap_or_default());
             anyhow!(
                 "line {line}: {}, in `{}`. Write each setting once, as key = value, with plain spaces and straight quotes.",
-                error.message(),
+                shorten(error.message()),
                 shown.escape_default().to_string().replace("\\\"", "\"")
             )
         })?;
         let mut flags = flags_only();
         let mut file = Self::default();
-        for (key, value) in &table {
-            file.take(&mut flags, key.get_ref(), value).with_context(|| format!("line {}", line(key.span().start)))?;
+        let mut keys: Vec<_> = table.iter().collect();
+        keys.sort_by_key(|(key, _)| key.span().start);
+        for (key, value) in keys {
+            let taken = file.take(&mut flags, key.get_ref(), value);
+            file.faults.extend(taken.with_context(|| format!("line {}", line(key.span().start))).err());
+            if file.faults.len() > MOST_FAULTS {
+                return Err(file.faults.remove(0));
+            }
         }
         Ok(file)
     }
@@ -62,7 +81,7 @@ impl ConfigFile {
         let keys: BTreeMap<_, _> = keys.filter_map(|arg| Some((arg.get_long()?, arg.get_id().clone()))).collect();
         let Some(id) = keys.get(key).cloned() else {
             // Long keys are compared by their beginning, which keeps the refusal quick.
-            let shown: String = key.chars().take(64).collect();
+            let shown = shorten(key);
             let likeness = |known: &&str| (strsim::jaro_winkler(known, &shown.to_lowercase()) * 1e6) as u32;
             let nearest = keys.into_keys().chain([JOBS]).max_by_key(likeness).unwrap_or(JOBS);
             bail!("unknown key {shown:?}. The nearest valid key is \"{nearest}\"; the file has no [sections].");
@@ -75,7 +94,7 @@ impl ConfigFile {
         if let Err(error) = flags.try_get_matches_from_mut([format!("--{key}={text}")]) {
             let choices = error.get(clap::error::ContextKind::ValidValue).map(|valid| format!("give one of: {valid}"));
             let rule = choices.or_else(|| std::error::Error::source(&error).map(ToString::to_string));
-            bail!("bad value {text:?} for \"{key}\": {}", rule.unwrap_or_else(|| error.kind().to_string()));
+            bail!("bad value {:?} for \"{key}\": {}", shorten(&text), rule.unwrap_or_else(|| error.kind().to_string()));
         }
         self.values.push((id, text));
         Ok(())
@@ -104,6 +123,38 @@ mod tests {
     const CLEAN: &str =
         "# a node\njobs = [\"client\", \"tune-inotify\"]\nnfs-versions = [3, 4.0]\npersist = true\ntimeout = 90\n";
 
+    type Values = Vec<(clap::Id, String)>;
+
+    fn strictly(text: &str) -> Result<(Values, Vec<Name>)> {
+        let file = ConfigFile::parse(text)?;
+        file.faults.into_iter().next().map_or(Ok((file.values, file.jobs)), Err)
+    }
+
+    #[test]
+    fn fixed_words_take_any_letter_case() {
+        let text =
+            "nfsd-mount = 'TRANSIENT'\non-failure = 'Warn'\noutput = 'JSON'\nnfs-versions = 'Keep'\nforce = 'YES'";
+        let (values, jobs) = strictly(&format!("{text}\njobs = ['Client']")).unwrap();
+        assert_eq!((values.len(), jobs), (5, vec!["client".parse().unwrap()]));
+    }
+
+    #[test]
+    fn no_error_quotes_a_long_value_whole() {
+        let long = "x".repeat(100_000);
+        for line in
+            ["timeout = 'X'", "nfs-versions = 'X'", "jobs = ['X']", "output = 'X'", "X = 1", "a = X", "X = 1\nX = 1"]
+        {
+            let error = format!("{:#}", strictly(&line.replace('X', &long)).unwrap_err());
+            assert!(error.len() < 500 && error.contains("xxx..."), "{line}: {}", shorten(&error));
+        }
+    }
+
+    #[test]
+    fn a_key_that_is_left_out_costs_no_other() {
+        let file = ConfigFile::parse("later = 1\ntimeout = 90\nnfsd-mount = 'later'\n").unwrap();
+        assert_eq!((file.values.len(), file.faults.len()), (1, 2));
+    }
+
     #[test]
     fn values_become_what_their_flags_take() {
         let file = ConfigFile::parse(CLEAN).unwrap();
@@ -116,7 +167,7 @@ mod tests {
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
         let windows = CLEAN.replace('\n', "\r\n");
         for saved in [format!("\u{feff}{CLEAN}"), format!("\u{feff}{windows}"), windows, CLEAN.trim_end().to_owned()] {
-            assert_eq!(ConfigFile::parse(&saved).unwrap(), ConfigFile::parse(CLEAN).unwrap(), "{saved:?}");
+            assert_eq!(strictly(&saved).unwrap(), strictly(CLEAN).unwrap(), "{saved:?}");
         }
     }
 
@@ -139,7 +190,7 @@ mod tests {
             ("\n\ntimeout = 10m", "line 3: "),
             ("timeout =\u{a0}\"1m\"", "line 1: missing opening quote, expected `\"`, in `timeout =\\u{a0}\"1m\"`"),
         ] {
-            let error = format!("{:#}", ConfigFile::parse(text).unwrap_err());
+            let error = format!("{:#}", strictly(text).unwrap_err());
             assert!(error.starts_with(expected), "{text:?} gave {error}");
         }
     }
@@ -153,7 +204,7 @@ mod tests {
     #[test]
     fn a_fuzzed_file_is_taken_or_refused_with_a_line_that_it_has() {
         crate::fuzz::mutations(&[CLEAN, "state-dir = '/a'\nlisten = ':1'\npackage = 'a'\nlockd-port = 1"], |text| {
-            if let Err(error) = ConfigFile::parse(text) {
+            if let Err(error) = strictly(text) {
                 let error = format!("{error:#}");
                 let line: usize = error.strip_prefix("line ").unwrap().split(':').next().unwrap().parse().unwrap();
                 assert!(line <= text.split('\n').count(), "{error}");

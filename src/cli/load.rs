@@ -3,36 +3,62 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, Id};
 
 use super::Cli;
 use super::config_file::ConfigFile;
+use crate::input::shorten;
 use crate::jobs::Name;
-use crate::settings::as_switch;
+use crate::problem::Problem;
+use crate::settings::{as_switch, in_any_case};
 
 pub struct Invocation {
     pub cli: Cli,
     /// The `jobs` of the configuration file.
     pub configured: Vec<Name>,
+    /// What was passed over in that file.
+    pub warnings: Vec<String>,
 }
 
 /// Reads the process's arguments and environment. Every error is one of usage, and may be a `clap::Error`.
 pub fn load() -> Result<Invocation> {
-    let command = || Cli::command().mut_args(|arg| as_switch(unset_if_empty(arg)));
-    let mut matches = command().try_get_matches()?;
-    let file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
+    let command = || Cli::command().mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
+    let command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
+    let mut matches = command().try_get_matches().map_err(shorten_quotes)?;
+    let mut file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
+    if !file.faults.is_empty() && !Cli::from_arg_matches(&matches)?.command.is_needed_in_a_rollback() {
+        return Err(file.faults.remove(0));
+    }
+    let warnings = file.faults.iter().map(|fault| format!("passed over: {fault:#}")).collect();
     if !file.values.is_empty() {
         // As defaults, the file's values lose to flags and variables and win over the built-in ones.
         let set_default =
             |command: Command, (id, value): (Id, String)| command.mut_arg(id, |arg| arg.default_value(&*value.leak()));
-        matches = file.values.into_iter().fold(command(), set_default).try_get_matches()?;
+        matches = file.values.into_iter().fold(command(), set_default).try_get_matches().map_err(shorten_quotes)?;
     }
     let cli = Cli::from_arg_matches(&matches)?;
     ensure!(
         cli.settings.startup_taint.is_none() || cli.settings.node_name.is_some(),
-        "--startup-taint needs to know its Node. Add --node-name, in a pod from the field spec.nodeName."
+        Problem::new(
+            "--startup-taint needs to know its Node",
+            "Add --node-name, in a pod from the field spec.nodeName."
+        )
     );
-    Ok(Invocation { cli, configured: file.jobs })
+    Ok(Invocation { cli, configured: file.jobs, warnings })
+}
+
+fn shorten_quotes(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand] {
+        if let Some(ContextValue::String(text)) = error.get(kind).cloned()
+            && shorten(&text) != text
+        {
+            error.insert(kind, ContextValue::String(shorten(&text)));
+            // A tip would repeat it whole.
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
 }
 
 /// Manifests and environment files leave a variable empty to mean "not set".

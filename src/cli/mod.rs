@@ -64,6 +64,13 @@ pub enum Command {
     Shorthand(Shorthand),
 }
 
+impl Command {
+    /// These run in spite of a setting that they cannot read, as in a file that was written for a later release.
+    fn is_needed_in_a_rollback(&self) -> bool {
+        matches!(self, Self::Revert { .. } | Self::Doctor(Doctor { server: Some(_), .. }))
+    }
+}
+
 #[derive(Debug, Args)]
 pub struct Names {
     /// Jobs or roles; with none, `jobs` from the configuration file

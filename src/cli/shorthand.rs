@@ -4,23 +4,23 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, Error, FromArgMatches, Subcommand};
 
 use super::DryRun;
-use crate::engine::Job;
-use crate::jobs;
+use crate::jobs::{self, Recipe};
 
 #[derive(Debug)]
 pub struct Shorthand {
-    pub job: &'static Job,
+    pub job: &'static Recipe,
     pub dry_run: DryRun,
 }
 
-fn job_named(name: &str) -> Option<&'static Job> {
+fn job_named(name: &str) -> Option<&'static Recipe> {
     jobs::ALL.iter().copied().find(|job| job.name == name)
 }
 
 impl Subcommand for Shorthand {
     fn augment_subcommands(parent: Command) -> Command {
-        let command =
-            |job: &&Job| DryRun::augment_args(Command::new(job.name)).about(format!("Short for: apply {}", job.name));
+        let command = |job: &&Recipe| {
+            DryRun::augment_args(Command::new(job.name)).about(format!("Short for: apply {}", job.name))
+        };
         parent.subcommands(jobs::ALL.iter().map(command))
     }
 

@@ -3,11 +3,11 @@
 //! Facts are gathered first. The checks are tables of pure functions that judge them.
 
 mod checks;
-mod finding;
+pub mod examinations;
+mod facts;
 mod node;
 mod remote;
 mod report;
-mod survey;
 
 pub use node::examine_node;
 pub use remote::{examine_server, parse_export, parse_server};

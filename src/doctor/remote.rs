@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, ensure};
 
 use super::checks;
-use super::finding::judge;
-use super::report::Diagnosis;
-use super::survey::{Survey, Target};
+use super::facts::mount_trial::MountTrial;
+use super::facts::survey::{Survey, Target};
+use super::report::{Diagnosis, listings};
 use crate::adapters::resolver;
-use crate::adapters::rpc::mount::{self, Access};
-use crate::adapters::rpc::{self, Client, Endpoint, Program, nfs4};
+use crate::adapters::rpc::{Program, mount};
+use crate::report::finding::judge;
 
 const MAX_ADDRESSES: usize = 4;
 /// Each name in a path is one operation of an NFSv4 request, and Linux allows 50 of those.
@@ -29,48 +29,13 @@ pub fn parse_export(path: &str) -> Result<String> {
     Ok(path.to_owned())
 }
 
-/// One request for a path.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempt {
-    pub access: Access,
-    pub from_reserved_port: bool,
-}
-
-/// What came of asking for `--export`, by each version of NFS that the server offers.
-pub struct MountTrial {
-    pub path: String,
-    pub listed: Vec<mount::Export>,
-    pub v3: Option<rpc::Result<Attempt>>,
-    pub v4: Option<rpc::Result<Attempt>>,
-}
-
-impl MountTrial {
-    fn run(survey: &Survey, path: &str) -> Self {
-        let mountd = survey.endpoint_of(Program::MOUNTD).filter(|_| survey.serves(3));
-        // The lowest minor version, since 4.0 needs no session.
-        let minor = survey.pings.iter().filter(|ping| ping.outcome.is_ok()).filter_map(|ping| ping.minor_version).min();
-        let nfs = survey.endpoint_of(Program::NFS).filter(|_| survey.serves(4));
-        Self {
-            path: path.to_owned(),
-            listed: survey.exports.iter().flatten().flatten().cloned().collect(),
-            v3: mountd.map(|mountd| attempt(mountd, |client| mount::try_mount(client, path))),
-            v4: nfs.map(|nfs| attempt(nfs, |client| nfs4::look_up(client, minor.unwrap_or(1), path))),
-        }
-    }
-}
-
-fn attempt(endpoint: Endpoint, ask: impl FnOnce(&mut Client) -> rpc::Result<Access>) -> rpc::Result<Attempt> {
-    let mut client = endpoint.connect_reserved()?;
-    Ok(Attempt { from_reserved_port: client.has_reserved_port(), access: ask(&mut client)? })
-}
-
 pub async fn examine_server(host: &str, export: Option<&str>) -> Diagnosis {
     let survey = resolver::resolve(host).await.and_then(|addresses| {
         first_that_answers(addresses.into_iter().map(Target::new)).context("the server has no address")
     });
     match survey {
         Ok(survey) => diagnose(host, survey, export),
-        Err(error) => Diagnosis { subject: host.to_owned(), findings: judge(checks::NAME, &error), survey: None },
+        Err(error) => Diagnosis { subject: host.to_owned(), findings: judge(checks::NAME, &error), rpc: None },
     }
 }
 
@@ -94,7 +59,7 @@ fn diagnose(host: &str, survey: Survey, export: Option<&str>) -> Diagnosis {
     }
     let address = survey.target.address;
     let subject = if host.parse::<IpAddr>().is_ok() { host.to_owned() } else { format!("{host} ({address})") };
-    Diagnosis { subject, findings, survey: Some(survey) }
+    Diagnosis { subject, findings, rpc: Some(listings(&survey)) }
 }
 
 #[cfg(test)]
@@ -105,7 +70,7 @@ mod tests {
     use crate::adapters::rpc::Protocol;
     use crate::adapters::rpc::mock::{self, Port, Reader, Writer};
     use crate::adapters::rpc::portmap::Registration;
-    use crate::doctor::finding::Status;
+    use crate::report::finding::Status;
 
     fn target(port: u16) -> Target {
         Target { address: [127, 0, 0, 1].into(), portmapper_port: port, nfs_port: port, timeout: mock::PATIENCE }

@@ -5,16 +5,16 @@ use std::fmt::Write;
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
-use super::finding::{Finding, Status};
-use super::survey::Survey;
+use super::facts::survey::Survey;
 use crate::exit::Exit;
+use crate::report::finding::{Finding, Status};
 use crate::report::text::{BAD, GOOD, HEADING, NOTABLE, counted};
 
 pub struct Diagnosis {
     /// The node or server that was examined.
     pub subject: String,
     pub(super) findings: Vec<Finding>,
-    pub(super) survey: Option<Survey>,
+    pub(super) rpc: Option<Value>,
 }
 
 impl Diagnosis {
@@ -64,7 +64,7 @@ impl Diagnosis {
             "status": self.status(),
             "exit_code": self.exit() as u8,
             "findings": self.findings,
-            "rpc": self.survey.as_ref().map(listings),
+            "rpc": self.rpc,
         });
         // JSON lets DEL, the C1 controls and the marks that reverse text stand as they are.
         let mut ascii = String::new();
@@ -78,7 +78,7 @@ impl Diagnosis {
     }
 }
 
-fn listings(survey: &Survey) -> Value {
+pub(super) fn listings(survey: &Survey) -> Value {
     let registrations = survey.registrations.as_ref().ok().map(|entries| {
         Value::from_iter(entries.iter().map(|entry| {
             json!({

@@ -2,92 +2,70 @@
 
 use anyhow::Result;
 
-use super::journal::Kept;
-use super::setting::Setting;
+use super::action::Action;
+use super::resource::Transition;
 use crate::host::Host;
-use crate::report::{Item, ItemStatus};
+use crate::problem::{Kind, Problem};
+use crate::report::{Item, ItemStatus, Recorder};
 
 pub enum Change {
     /// Can be undone by setting `before` again.
-    Set { setting: Setting, before: String, after: String },
-    /// Cannot be undone.
+    Set(Transition),
     Do(Action),
-}
-
-/// A one-way action: a load, an install, a stop of orphans. Only the engine calls `perform`.
-pub struct Action {
-    pub item: String,
-    pub before: String,
-    pub after: String,
-    /// What it leaves on the node, for `revert` to list.
-    pub leaves: Option<Kept>,
-    perform: Box<Perform>,
-}
-
-type Perform = dyn Fn(&Host) -> Result<()>;
-
-impl Action {
-    pub fn new(
-        item: impl Into<String>,
-        before: &str,
-        after: &str,
-        perform: impl Fn(&Host) -> Result<()> + 'static,
-    ) -> Self {
-        Self {
-            item: item.into(),
-            before: before.to_owned(),
-            after: after.to_owned(),
-            leaves: None,
-            perform: Box::new(perform),
-        }
-    }
-
-    pub fn leaving(self, kept: Kept) -> Self {
-        Self { leaves: Some(kept), ..self }
-    }
-
-    pub fn reload_systemd() -> Self {
-        Self::new("systemd's view of unit files", "stale", "reloaded", |host| super::setting::systemd(host)?.reload())
-    }
 }
 
 impl Change {
     pub fn item(&self) -> String {
         match self {
-            Self::Set { setting, .. } => setting.item(),
+            Self::Set(set) => set.resource.item(),
             Self::Do(action) => action.item.clone(),
         }
     }
 
     pub fn before_and_after(&self) -> (String, String) {
         match self {
-            Self::Set { setting, before, after } => (setting.show(before), setting.show(after)),
+            Self::Set(Transition { resource, before, after }) => (resource.show(before), resource.show(after)),
             Self::Do(action) => (action.before.clone(), action.after.clone()),
         }
     }
 
     /// Its line in a report.
-    pub fn to_item(&self, status: ItemStatus, persist: bool) -> Item {
+    pub fn to_item(&self, status: ItemStatus) -> Item {
         let (before, after) = self.before_and_after();
-        Item { ends_at_reboot: self.ends_at_reboot(persist), ..Item::new(status, &self.item(), Some(&before), &after) }
+        Item::new(status, &self.item(), Some(&before), &after)
     }
 
-    /// `persist` brings back all that a reboot resets, but for the mount and, without a host server, the versions.
-    fn ends_at_reboot(&self, persist: bool) -> bool {
+    pub fn ends_at_reboot(&self, persist: bool) -> bool {
         match self {
-            Self::Set { setting: Setting::NfsdMount | Setting::NfsdVersions, .. } => true,
-            Self::Set { setting: Setting::Sysctl { .. }, .. }
-            | Self::Do(Action { leaves: Some(Kept::Module { .. }), .. }) => !persist,
-            _ => false,
+            Self::Set(set) => set.resource.ends_at_reboot(persist),
+            Self::Do(action) => action.leaves.as_ref().is_some_and(|left| left.ends_at_reboot(persist)),
         }
     }
 
-    pub(super) fn perform(&self, host: &Host) -> Result<()> {
-        match self {
-            Self::Set { setting, after, .. } => setting.write(host, after),
+    /// Makes the change and reports `item`, which counts as unfinished for as long as that takes.
+    pub fn perform(&self, host: &Host, report: &Recorder, item: Item) -> Result<()> {
+        report.begin(item);
+        let made = match self {
+            Self::Set(set) => set.resource.write(host, &set.after),
             Self::Do(action) => (action.perform)(host),
-        }?;
-        crate::crash::point();
-        Ok(())
+        };
+        report.end(match &made {
+            Ok(()) => ItemStatus::Changed,
+            Err(error) if self.may_have_happened(host, error) => ItemStatus::Unfinished,
+            Err(_) => ItemStatus::Failed,
+        });
+        made.inspect(|()| crate::crash::point())
+    }
+
+    /// After `failure`, of this change or of one that may bring it about. Only a look that succeeds can rule that out.
+    pub fn may_have_happened(&self, host: &Host, failure: &anyhow::Error) -> bool {
+        let may_still_happen = Problem::of(failure).kind == Kind::Unanswered;
+        match self {
+            Self::Set(Transition { resource, before, .. }) => {
+                may_still_happen || !resource.read(host).is_ok_and(|now| resource.same(&now, before))
+            }
+            Self::Do(Action { has_begun: Some(has_begun), .. }) => has_begun(host).unwrap_or(true),
+            Self::Do(_) => may_still_happen,
+        }
     }
 }

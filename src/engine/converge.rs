@@ -2,12 +2,13 @@
 
 use anyhow::{Result, bail};
 
+use super::change::Change;
 use super::job::{Job, Step};
-use super::lock::{self, Lock};
+use super::lock::LockFile;
 use super::plan::{Finding, Plan};
-use super::store::Store;
-use crate::exit::NotReady;
-use crate::host::{self, Host};
+use super::store::{Records, Store};
+use crate::host::Host;
+use crate::problem::Problem;
 use crate::report::{Item, ItemStatus, Recorder};
 use crate::settings::Settings;
 
@@ -17,7 +18,8 @@ const ROUNDS: usize = 3;
 pub struct JobRun<'a> {
     pub host: &'a Host,
     pub settings: &'a Settings,
-    pub job: &'static Job,
+    pub job: &'a Job,
+    pub records: &'a Records,
     pub report: &'a Recorder,
 }
 
@@ -25,11 +27,11 @@ impl JobRun<'_> {
     /// Takes no lock and writes nothing. It goes on past a step that is not ready, to show all that is wrong.
     pub fn look(&self) -> Result<()> {
         let mut first_problem = None;
-        for step in self.job.steps {
-            let (plan, seen) = self.observe(*step);
+        for step in &self.job.steps {
+            let (plan, seen) = self.observe(step);
             self.show(&plan);
             match seen {
-                Err(error) if !error.is::<NotReady>() => return Err(first_problem.unwrap_or(error)),
+                Err(error) if !Problem::is_a_verdict(&error) => return Err(first_problem.unwrap_or(error)),
                 seen => first_problem = first_problem.or(seen.err()),
             }
         }
@@ -37,17 +39,17 @@ impl JobRun<'_> {
     }
 
     /// With `held_back`, the job may pass but not change anything, and that is the reason.
-    pub fn apply(&self, held_back: Option<&str>) -> Result<()> {
+    pub fn apply(&self, held_back: Option<Problem>) -> Result<()> {
         // A node that is ready passes even where no lock can be made.
-        let (_lock, held_back) = match lock::open(self.job.name, "lock") {
-            Ok(file) => (Some(Lock::wait(self.host, self.job.name, file)?), held_back.map(str::to_owned)),
-            Err(error) => (None, Some(format!("{error:#}"))),
+        let (_lock, held_back) = match LockFile::of_job(self.host, &self.records.run, self.job.name) {
+            Ok(file) => (Some(file.wait(self.host)?), held_back),
+            Err(error) => (None, Some(Problem::of(&error))),
         };
         (self.job.before_changes)(self.host)?;
-        self.job.steps.iter().try_for_each(|step| self.converge(*step, held_back.as_deref()))
+        self.job.steps.iter().try_for_each(|step| self.converge(step, held_back.as_ref()))
     }
 
-    fn converge(&self, step: Step, held_back: Option<&str>) -> Result<()> {
+    fn converge(&self, step: &impl Step, held_back: Option<&Problem>) -> Result<()> {
         let mut round = 0;
         loop {
             let (plan, seen) = self.observe(step);
@@ -57,30 +59,30 @@ impl JobRun<'_> {
             }
             if let Some(reason) = held_back {
                 self.show(&plan);
-                bail!("{reason}");
+                bail!(reason.clone());
             }
             if round == ROUNDS {
-                bail!(
-                    "the change did not hold: {} is still due after {ROUNDS} tries. Find what undoes or ignores it.",
-                    plan.describe_changes().join(", ")
-                );
+                let due = plan.describe_changes().join(", ");
+                let cause = format!("the change did not hold: {due} is still due after {ROUNDS} tries");
+                bail!(Problem::new(cause, "Find what undoes or ignores it."));
             }
             self.make(&plan)?;
             round += 1;
         }
     }
 
-    fn observe(&self, step: Step) -> (Plan, Result<()>) {
+    fn observe(&self, step: &impl Step) -> (Plan, Result<()>) {
         let mut plan = Plan::default();
         let seen = self.host.ensure_in_time("an earlier step").and_then(|()| step(self.host, self.settings, &mut plan));
         (plan, seen)
     }
 
     fn conclude(&self, plan: &Plan, untouched: bool) -> Result<()> {
-        for finding in &plan.findings {
+        for finding in plan.findings() {
             match finding {
                 Finding::Unknown { item, .. } => {
-                    bail!("cannot read {item}, though its module should be loaded by now. See `dmesg`.")
+                    let cause = format!("cannot read {item}, though its module should be loaded by now");
+                    bail!(Problem::new(cause, "See `dmesg`."));
                 }
                 Finding::Announcement(line) if untouched => tracing::info!("{line}"),
                 _ => {}
@@ -89,35 +91,59 @@ impl JobRun<'_> {
         Ok(())
     }
 
-    /// The old values of the whole plan are on disk before the first of its changes is made.
+    /// Each old value is on disk before its change is tried, and no sooner. A change that is then seen not to have
+    /// happened leaves the journal again, or `revert` would undo it once someone else had made it.
     fn make(&self, plan: &Plan) -> Result<()> {
-        let mut store = Store::open(self.job.name);
+        let boot_id = (self.records.boot_id)(self.host)?;
+        let mut store = Store::open(self.host, self.job, self.records);
         store.unreadable().into_iter().for_each(|warning| self.report.warn(warning));
         let mut journal = store.journal();
-        journal.record(plan.changes(), &host::boot_id()?);
-        store.save(&journal)?.into_iter().for_each(|warning| self.report.warn(warning));
-        for finding in &plan.findings {
-            match finding {
-                Finding::Change(change) => {
-                    let made = change.perform(self.host);
-                    let status = if made.is_ok() { ItemStatus::Changed } else { ItemStatus::Failed };
-                    self.report.item(change.to_item(status, self.settings.persist));
-                    made?;
+        journal.forget_earlier_boots(self.host, &boot_id)?;
+        for batch in &plan.batches {
+            let mut changes: Vec<&Change> = batch.iter().filter_map(Finding::change).collect();
+            let mut save = |changes: &[&Change]| {
+                let mut with_them = journal.clone();
+                with_them.record(changes, &plan.first_states, &boot_id);
+                store.save(&with_them)?.into_iter().for_each(|warning| self.report.warn(warning));
+                anyhow::Ok(with_them)
+            };
+            let with_the_batch = if changes.is_empty() { None } else { Some(save(&changes)?) };
+            if let Err(failure) = batch.iter().try_for_each(|finding| self.carry_out(finding)) {
+                changes.retain(|change| {
+                    self.report.has_changed(&change.item()) || change.may_have_happened(self.host, &failure)
+                });
+                if let Err(error) = save(&changes) {
+                    self.report.warn(Problem::of(&error.context("the journal still lists the change that failed")));
                 }
-                other => self.show_one(other),
+                return Err(failure);
             }
+            journal = with_the_batch.unwrap_or(journal);
         }
         Ok(())
     }
 
+    fn carry_out(&self, finding: &Finding) -> Result<()> {
+        match finding {
+            Finding::Change(change) => change.perform(self.host, self.report, self.item_for(change)),
+            other => {
+                self.show_one(other);
+                Ok(())
+            }
+        }
+    }
+
+    fn item_for(&self, change: &Change) -> Item {
+        Item { ends_at_reboot: change.ends_at_reboot(self.settings.persist), ..change.to_item(ItemStatus::WouldChange) }
+    }
+
     fn show(&self, plan: &Plan) {
-        plan.findings.iter().for_each(|finding| self.show_one(finding));
+        plan.findings().for_each(|finding| self.show_one(finding));
     }
 
     fn show_one(&self, finding: &Finding) {
         match finding {
             Finding::Ok { item, value } => self.report.item(Item::new(ItemStatus::Ok, item, Some(value), value)),
-            Finding::Change(change) => self.report.item(change.to_item(ItemStatus::WouldChange, self.settings.persist)),
+            Finding::Change(change) => self.report.item(self.item_for(change)),
             Finding::Unknown { item, wanted } => self.report.item(Item::new(ItemStatus::Unknown, item, None, wanted)),
             Finding::Warning(warning) => self.report.warn(warning.clone()),
             Finding::Note(note) => self.report.note(note.clone()),

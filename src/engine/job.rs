@@ -1,61 +1,88 @@
-//! What the engine needs to know of a job.
+//! What the engine needs to know of a job. A job is a value, built from the settings.
 
 use std::fmt;
 
 use anyhow::Result;
 
-use super::Plan;
-use crate::host::{Door, Host};
+use super::kinds::Kinds;
+use super::plan::Plan;
+use super::resource::{AnyResource, Obstacle, Progress, Transition};
+use crate::host::{Approach, Host};
+use crate::report::finding::Examination;
 use crate::settings::Settings;
 
 /// Observes the host and adds what it finds to the plan. It changes nothing. If it fails, none of its plan is carried out.
-pub type Step = fn(&Host, &Settings, &mut Plan) -> Result<()>;
+pub trait Step: Fn(&Host, &Settings, &mut Plan) -> Result<()> + Send + Sync + 'static {}
+
+impl<F: Fn(&Host, &Settings, &mut Plan) -> Result<()> + Send + Sync + 'static> Step for F {}
 
 pub struct Job {
     pub name: &'static str,
-    pub about: &'static str,
-    pub steps: &'static [Step],
+    pub kinds: &'static Kinds,
+    pub steps: Vec<Box<dyn Step>>,
     pub needs_host_network: bool,
     /// Whether `--host-root` applies to it.
     pub can_chroot: bool,
     /// A job that must have succeeded, if it was asked for too, before this one changes anything.
-    pub after: Option<&'static Job>,
+    pub after: Option<&'static str>,
     /// Refuses the whole run, before any job changes anything. The steps must not pass while it refuses.
     pub admit: fn(&Host, &Settings) -> Result<()>,
     /// Waits for work that an earlier run left going. The job's lock is held.
     pub before_changes: fn(&Host) -> Result<()>,
     /// Waits for work that would spoil a revert. The job's lock is not yet held.
     pub before_revert: fn(&Host) -> Result<()>,
-    /// The units that it masks. `watch` listens to systemd about them.
-    pub masks: &'static [&'static str],
+    /// What stands in the way of setting a resource back, beyond what that resource knows of.
+    pub obstacle: fn(&Host, &AnyResource, &Progress) -> Result<Option<Obstacle>>,
+    /// Changes of the job's kind that someone else made, for a `revert` that is asked to undo those too.
+    pub others_changes: fn(&Host) -> Result<Vec<Transition>>,
+    /// `watch` looks again when systemd signals a change to one of these, or to any unit file.
+    pub follows_units: &'static [&'static str],
     /// Whether `watch` should look again when the host's mounts change.
     pub follows_mounts: bool,
+    /// The Node condition that it stands for. A job with none counts towards that of the next job that has one.
+    pub condition: Option<&'static str>,
+    pub checks: Option<Checks>,
+}
+
+/// What `doctor` examines for a job, beyond whether it is ready.
+#[derive(Clone, Copy)]
+pub struct Checks {
+    /// To say what went unchecked if `examine` fails.
+    pub ids: fn() -> Vec<&'static str>,
+    pub examine: fn(&Host, &Settings) -> Result<Examination>,
+    /// Fits the settings to what runs on the node, since doctor may be run from anywhere.
+    pub adapt: fn(&Host, &mut Settings) -> Result<()>,
 }
 
 impl Job {
-    /// What a job has unless it says otherwise.
-    pub const PLAIN: Self = Self {
-        name: "",
-        about: "",
-        steps: &[],
-        needs_host_network: false,
-        can_chroot: false,
-        after: None,
-        admit: |_, _| Ok(()),
-        before_changes: |_| Ok(()),
-        before_revert: |_| Ok(()),
-        masks: &[],
-        follows_mounts: false,
-    };
-
-    pub fn door(&self, settings: &Settings) -> Door {
-        settings.host_root.clone().filter(|_| self.can_chroot).map_or(Door::Namespaces, Door::Root)
+    /// A job with nothing to do yet.
+    pub fn new(name: &'static str, kinds: &'static Kinds) -> Self {
+        Self {
+            name,
+            kinds,
+            steps: Vec::new(),
+            needs_host_network: false,
+            can_chroot: false,
+            after: None,
+            admit: |_, _| Ok(()),
+            before_changes: |_| Ok(()),
+            before_revert: |_| Ok(()),
+            obstacle: |_, _, _| Ok(None),
+            others_changes: |_| Ok(Vec::new()),
+            follows_units: &[],
+            follows_mounts: false,
+            condition: None,
+            checks: None,
+        }
     }
-}
 
-impl PartialEq for Job {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
+    pub fn step(mut self, step: impl Step) -> Self {
+        self.steps.push(Box::new(step));
+        self
+    }
+
+    pub fn approach(&self, settings: &Settings) -> Approach {
+        settings.host_root.clone().filter(|_| self.can_chroot).map_or(Approach::Namespaces, Approach::Chroot)
     }
 }
 

@@ -1,209 +1,154 @@
 //! What one job has changed on this node, and what was there before. `docs/journal.md` describes the format.
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::action::AnyPermanent;
 use super::change::Change;
-use super::setting::Setting;
+use super::kinds::{self, Kinds};
+use super::resource::{AnyResource, Transition};
+use crate::host::Host;
 
 pub const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The type parameters are plain JSON only while it is being read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Journal {
-    pub format: u32,
-    pub job: String,
-    pub entries: Vec<Entry>,
-    pub kept: Vec<Kept>,
+pub struct Journal<R = AnyResource, P = AnyPermanent> {
+    format: u32,
+    pub(super) job: String,
+    pub(super) entries: Vec<Entry<R>>,
+    /// What `revert` never undoes.
+    #[serde(rename = "kept")]
+    pub(super) permanent: Vec<P>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
-    pub setting: Setting,
+pub(super) struct Entry<R = AnyResource> {
+    #[serde(rename = "setting")]
+    pub resource: R,
     /// The value before nfsprep first touched it.
     pub before: String,
     pub after: String,
     /// nfsprep's own last value, which is still there if the run that recorded `after` was killed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub earlier: Option<String>,
+    earlier: Option<String>,
     /// Only on values that a reboot resets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub boot_id: Option<String>,
-    /// A `revert` has begun to unmask this unit, and has yet to enable it as its package would have.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub unmasking: bool,
-}
-
-/// What `revert` never undoes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Kept {
-    Module { name: String },
-    State { folder: String },
-    Package { name: String },
+    boot_id: Option<String>,
+    /// A `revert` has begun to undo this, and has yet to finish the resource's follow-up.
+    #[serde(default, rename = "unmasking", skip_serializing_if = "std::ops::Not::not")]
+    pub following_up: bool,
 }
 
 impl Entry {
-    pub fn new(setting: Setting, before: &str, after: &str, boot_id: &str) -> Self {
-        let boot_id = setting.is_volatile().then(|| boot_id.to_owned());
-        Self { setting, before: before.to_owned(), after: after.to_owned(), earlier: None, boot_id, unmasking: false }
+    pub fn new(Transition { resource, before, after }: Transition, boot_id: &str) -> Self {
+        let boot_id = resource.is_volatile().then(|| boot_id.to_owned());
+        Self { resource, before, after, earlier: None, boot_id, following_up: false }
+    }
+
+    fn decode(stored: Entry<Value>, kinds: &Kinds) -> Result<Self> {
+        let Entry { resource, before, after, earlier, boot_id, following_up } = stored;
+        let resource = kinds::decode(kinds.resources, resource)?;
+        ensure!(resource.is_within_bounds(), "it names something that nfsprep never changes");
+        for value in [&before, &after].into_iter().chain(&earlier) {
+            ensure!(resource.is_valid(value), "{value:?} is no value of {}", resource.item());
+        }
+        Ok(Self { resource, before, after, earlier, boot_id, following_up })
     }
 
     pub fn is_our_value(&self, value: &str) -> bool {
-        self.setting.same(value, &self.after) || self.earlier.as_deref() == Some(value)
+        self.resource.same(value, &self.after) || self.earlier.as_deref() == Some(value)
+    }
+
+    /// An entry may only note a first state.
+    pub fn is_a_change(&self) -> bool {
+        self.before != self.after || self.earlier.is_some()
     }
 }
 
 impl Journal {
-    pub fn new(job: &str) -> Self {
-        Self { format: FORMAT, job: job.to_owned(), entries: Vec::new(), kept: Vec::new() }
+    pub(super) fn new(job: &str) -> Self {
+        Self { format: FORMAT, job: job.to_owned(), entries: Vec::new(), permanent: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.kept.is_empty()
+    /// Fails for anything that nfsprep would not have written.
+    pub fn parse(text: &str, job: &str, kinds: &Kinds) -> Result<Self> {
+        let stored: Journal<Value, Value> = serde_json::from_str(text)?;
+        ensure!(stored.format == FORMAT && stored.job == job, "it is not this job's journal");
+        let entries = stored.entries.into_iter().map(|entry| Entry::decode(entry, kinds));
+        let permanent = stored.permanent.into_iter().map(|left| kinds::decode(kinds.permanent, left));
+        let (entries, permanent) = (entries.collect::<Result<_>>()?, permanent.collect::<Result<_>>()?);
+        Ok(Self { entries, permanent, ..Self::new(job) })
     }
 
-    pub fn entry(&self, setting: &Setting) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.setting == *setting)
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.permanent.is_empty()
     }
 
-    fn has(&self, wanted: impl Fn(&Setting) -> bool) -> bool {
-        self.entries.iter().any(|entry| wanted(&entry.setting))
+    fn resources(&self) -> Vec<AnyResource> {
+        self.entries.iter().map(|entry| entry.resource.clone()).collect()
     }
 
-    /// Drops and returns the entries that a reboot has undone. A value that one of our own files
-    /// carried over the reboot is still ours to restore.
-    pub fn forget_earlier_boots(&mut self, boot_id: &str) -> Vec<Entry> {
-        let is_in_force = |entry: &Entry| {
-            entry.boot_id.as_deref().is_none_or(|recorded| recorded == boot_id)
-                || match &entry.setting {
-                    Setting::Sysctl { .. } => self.has(|other| matches!(other, Setting::DropIn { .. })),
-                    Setting::UnitRun { unit } => {
-                        self.has(|other| matches!(other, Setting::UnitLink { unit: linked, .. } if linked == unit))
-                    }
-                    _ => false,
-                }
-        };
-        let (in_force, ended) = self.entries.iter().cloned().partition(is_in_force);
-        self.entries = in_force;
-        ended
+    /// Drops and returns the entries that a reboot has undone. A value that another of our changes carried over the
+    /// reboot is still ours to restore.
+    pub(super) fn forget_earlier_boots(&mut self, host: &Host, boot_id: &str) -> Result<Vec<Entry>> {
+        let (recorded, mut ended) = (self.resources(), Vec::new());
+        for entry in std::mem::take(&mut self.entries) {
+            if entry.boot_id.as_deref().is_none_or(|its| its == boot_id) {
+                self.entries.push(entry);
+                continue;
+            }
+            let Entry { resource, before, after, .. } = entry.clone();
+            match entry.resource.carried_over(host, &Transition { resource, before, after }, &recorded)? {
+                Some(after) => self.entries.push(Entry { after, ..entry }),
+                None => ended.push(entry),
+            }
+        }
+        Ok(ended)
     }
 
-    pub fn record<'a>(&mut self, changes: impl Iterator<Item = &'a Change>, boot_id: &str) {
-        self.forget_earlier_boots(boot_id);
-        // The run that masked the units recorded their whole first state. What is enabled or started later is drift.
-        let units_are_recorded = self.has(|setting| matches!(setting, Setting::UnitMask { .. }));
+    /// Nothing is noted of `first_states` unless there is a change.
+    pub(super) fn record(&mut self, changes: &[&Change], first_states: &[Transition], boot_id: &str) {
+        let recorded = self.resources();
         for change in changes {
             match change {
-                Change::Set { setting: Setting::UnitLink { .. } | Setting::UnitRun { .. }, .. }
-                    if units_are_recorded => {}
-                Change::Set { setting, before, after } => self.add(Entry::new(setting.clone(), before, after, boot_id)),
-                Change::Do(action) => action.leaves.iter().for_each(|kept| self.keep(kept.clone())),
+                Change::Set(set) if set.resource.is_drift(&recorded) => {}
+                Change::Set(set) => self.add(Entry::new(set.clone(), boot_id)),
+                Change::Do(action) => action.leaves.iter().for_each(|left| self.keep(left.clone())),
+            }
+        }
+        for state in first_states {
+            if !changes.is_empty() && !self.resources().contains(&state.resource) {
+                self.entries.push(Entry::new(state.clone(), boot_id));
             }
         }
     }
 
     /// Takes in a journal that was written later.
-    pub fn merge(&mut self, later: Self) {
+    pub(super) fn merge(&mut self, later: Self) {
         later.entries.into_iter().for_each(|entry| self.add(entry));
-        later.kept.into_iter().for_each(|kept| self.keep(kept));
+        later.permanent.into_iter().for_each(|left| self.keep(left));
     }
 
     /// The first old value survives.
-    pub fn add(&mut self, new: Entry) {
-        let Some(entry) = self.entries.iter_mut().find(|entry| entry.setting == new.setting) else {
+    pub(super) fn add(&mut self, new: Entry) {
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.resource == new.resource) else {
             return self.entries.push(new);
         };
         if entry.after != new.after {
-            entry.earlier = entry.is_our_value(&new.before).then_some(new.before);
+            entry.earlier = (entry.is_a_change() && entry.is_our_value(&new.before)).then_some(new.before);
             entry.after = new.after;
         }
         entry.boot_id = new.boot_id;
-        entry.unmasking = new.unmasking;
+        entry.following_up = new.following_up;
     }
 
-    fn keep(&mut self, kept: Kept) {
-        if !self.kept.contains(&kept) {
-            self.kept.push(kept);
+    fn keep(&mut self, left: AnyPermanent) {
+        if !self.permanent.contains(&left) {
+            self.permanent.push(left);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::engine::setting::{ABSENT, DISABLED, ENABLED, MASKED, RUNNING, STOPPED, UNMASKED};
-
-    fn limit() -> Setting {
-        Setting::Sysctl { name: "fs.inotify.max_user_instances".to_owned() }
-    }
-
-    fn record(journal: &mut Journal, boot: &str, changes: &[(Setting, &str, &str)]) {
-        let set = |(setting, before, after): &(Setting, &str, &str)| Change::Set {
-            setting: setting.clone(),
-            before: before.to_string(),
-            after: after.to_string(),
-        };
-        journal.record(changes.iter().map(set).collect::<Vec<_>>().iter(), boot);
-    }
-
-    #[test]
-    fn whatever_runs_and_kills_follow_the_first_value_survives_and_the_live_one_is_known_as_ours() {
-        for seed in 0..200 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut journal, mut live) = (Journal::new("job"), "128".to_owned());
-            for _ in 0..20 {
-                let wanted = random.u32(512..516).to_string();
-                if wanted != live {
-                    record(&mut journal, "boot", &[(limit(), &live, &wanted)]);
-                    let killed_before_the_write = random.bool();
-                    live = if killed_before_the_write { live } else { wanted };
-                }
-                let [entry] = journal.entries.as_slice() else { panic!("seed {seed}: {journal:?}") };
-                assert!(
-                    entry.before == "128" && (live == "128" || entry.is_our_value(&live)),
-                    "seed {seed}: {entry:?}"
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn a_repair_leaves_the_journal_as_it_is() {
-        let unit = || "rpcbind.socket".to_owned();
-        let mask = (Setting::UnitMask { unit: unit() }, UNMASKED, MASKED);
-        let mut journal = Journal::new("job");
-        record(&mut journal, "boot", &[(limit(), "128", "512"), mask.clone()]);
-        let first = journal.clone();
-        record(
-            &mut journal,
-            "boot",
-            &[(limit(), "7", "512"), mask, (Setting::UnitRun { unit: unit() }, RUNNING, STOPPED)],
-        );
-        assert_eq!(journal, first);
-    }
-
-    #[test]
-    fn a_reboot_ends_only_what_no_file_of_ours_carried_over() {
-        let run = (Setting::UnitRun { unit: "a".to_owned() }, RUNNING, STOPPED);
-        let link =
-            (Setting::UnitLink { unit: "a".to_owned(), path: "/l".into(), target: "/t".into() }, ENABLED, DISABLED);
-        let drop_in = (Setting::DropIn { path: "/d".into() }, ABSENT, "text");
-        let raise = (limit(), "128", "512");
-        for (changes, ended) in [(vec![raise.clone(), run.clone()], 2), (vec![raise, drop_in], 0), (vec![link, run], 0)]
-        {
-            let mut journal = Journal::new("job");
-            record(&mut journal, "first", &changes);
-            assert_eq!(journal.forget_earlier_boots("first"), []);
-            assert_eq!(journal.forget_earlier_boots("second").len(), ended, "{changes:?}");
-        }
-    }
-
-    #[test]
-    fn after_a_reboot_the_old_value_is_that_boots() {
-        let mut journal = Journal::new("job");
-        record(&mut journal, "first", &[(limit(), "128", "512")]);
-        record(&mut journal, "second", &[(limit(), "256", "512")]);
-        assert_eq!(journal.entries, [Entry::new(limit(), "256", "512", "second")]);
     }
 }

@@ -3,43 +3,34 @@
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::host::{Host, RUN_DIR};
+use crate::host::{Host, RUN_DIR, files};
+use crate::problem::Cure;
 
 /// Held until it is dropped.
 pub struct Lock {
     _file: File,
 }
 
-/// Only root may open a lock, since whoever can open it can hold it.
-pub fn open(job: &str, kind: &str) -> Result<File> {
-    let path = Path::new(RUN_DIR).join(format!("{job}.{kind}"));
-    let opened = fs::create_dir_all(RUN_DIR)
-        .and_then(|()| File::options().read(true).append(true).create(true).mode(0o600).open(&path));
-    opened.with_context(|| {
-        format!("cannot take the lock {}, and changes nothing without it. Make {RUN_DIR} writable", path.display())
-    })
+/// Open, and not yet taken.
+pub(super) struct LockFile {
+    job: String,
+    path: PathBuf,
+    file: File,
 }
 
-fn is_taken(attempt: Result<(), TryLockError>) -> Result<bool> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error).context("taking a lock"),
-    }
-}
-
-impl Lock {
-    pub fn on_job(host: &Host, job: &str) -> Result<Self> {
-        Self::wait(host, job, open(job, "lock")?)
+impl LockFile {
+    pub(super) fn of_job(host: &Host, folder: &Path, job: &str) -> Result<Self> {
+        let path = folder.join(format!("{job}.lock"));
+        Ok(Self { job: job.to_owned(), file: open(host, &path)?, path })
     }
 
-    /// `file` is the job's open lock file.
-    pub fn wait(host: &Host, job: &str, mut file: File) -> Result<Self> {
-        let holder = || fs::read_to_string(format!("{RUN_DIR}/{job}.lock")).unwrap_or_default();
+    pub(super) fn wait(self, host: &Host) -> Result<Lock> {
+        let Self { job, path, mut file } = self;
+        let holder = || fs::read_to_string(&path).unwrap_or_default();
         let mut named = String::new();
         while !is_taken(file.try_lock())? {
             let what = format!(
@@ -54,20 +45,43 @@ impl Lock {
         }
         // The name is a courtesy to those who wait, and a full /run must not cost the lock.
         file.set_len(0).and_then(|()| file.write_all(describe_self(host).as_bytes())).ok();
-        Ok(Self { _file: file })
+        Ok(Lock { _file: file })
+    }
+}
+
+/// Only root may open a lock, since whoever can open it can hold it.
+fn open(_: &Host, path: &Path) -> Result<File> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)
+        .and_then(|()| File::options().read(true).append(true).create(true).mode(0o600).open(path))
+        .with_context(|| format!("cannot take the lock {}, and changes nothing without it", path.display()))
+        .cure(format!("Make {} writable, with room for a file.", folder.display()))
+}
+
+fn is_taken(attempt: Result<(), TryLockError>) -> Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("taking a lock"),
+    }
+}
+
+impl Lock {
+    pub fn on_job(host: &Host, job: &str) -> Result<Self> {
+        LockFile::of_job(host, Path::new(RUN_DIR), job)?.wait(host)
     }
 
     /// Shared by every `watch` of the job, so that `revert` can tell that one is running.
-    pub fn announce_watch(job: &str) -> Result<Self> {
-        let file = open(job, "watch")?;
+    pub fn announce_watch(host: &Host, job: &str) -> Result<Self> {
+        let file = open(host, &Path::new(RUN_DIR).join(format!("{job}.watch")))?;
         file.lock_shared().context("taking a lock")?;
         Ok(Self { _file: file })
     }
 }
 
-pub fn is_watched(job: &str) -> bool {
-    File::open(format!("{RUN_DIR}/{job}.watch"))
-        .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+pub(super) fn is_watched(_: &Host, folder: &Path, job: &str) -> Result<bool> {
+    let path = folder.join(format!("{job}.watch"));
+    files::if_present(File::open(&path), &path)?.map_or(Ok(false), |file| Ok(!is_taken(file.try_lock())?))
 }
 
 fn describe_self(host: &Host) -> String {

@@ -1,14 +1,19 @@
 //! What one step saw, and what it wants changed.
 
-use super::change::{Action, Change};
-use super::setting::Setting;
+use super::action::Action;
+use super::change::Change;
+use super::resource::{Resource, Transition};
+use crate::problem::Problem;
 
 #[derive(Default)]
 pub struct Plan {
-    pub findings: Vec<Finding>,
+    /// A batch is journalled as one, just before its first change.
+    pub(super) batches: Vec<Vec<Finding>>,
+    /// With the same value before and after.
+    pub(super) first_states: Vec<Transition>,
 }
 
-pub enum Finding {
+pub(super) enum Finding {
     Ok {
         item: String,
         value: String,
@@ -19,51 +24,77 @@ pub enum Finding {
         item: String,
         wanted: String,
     },
-    Warning(String),
+    Warning(Problem),
     Note(String),
     /// A line for the log of an `apply` that finds nothing to do.
     Announcement(String),
 }
 
+impl Finding {
+    pub(super) fn change(&self) -> Option<&Change> {
+        if let Self::Change(change) = self { Some(change) } else { None }
+    }
+}
+
 impl Plan {
+    fn add(&mut self, finding: Finding) {
+        self.batches.push(vec![finding]);
+    }
+
     pub fn ok(&mut self, item: impl Into<String>, value: impl Into<String>) {
-        self.findings.push(Finding::Ok { item: item.into(), value: value.into() });
+        self.add(Finding::Ok { item: item.into(), value: value.into() });
     }
 
     /// A change if the two values differ.
-    pub fn want(&mut self, setting: Setting, seen: impl ToString, wanted: impl ToString) {
-        let (before, after) = (seen.to_string(), wanted.to_string());
-        if setting.same(&before, &after) {
-            self.ok(setting.item(), setting.show(&before));
+    pub fn want(&mut self, resource: impl Resource + 'static, seen: impl ToString, wanted: impl ToString) {
+        let set = Transition::new(resource, &seen.to_string(), &wanted.to_string());
+        if set.resource.same(&set.before, &set.after) {
+            self.ok(set.resource.item(), set.resource.show(&set.before));
         } else {
-            self.findings.push(Finding::Change(Change::Set { setting, before, after }));
+            self.add(Finding::Change(Change::Set(set)));
         }
     }
 
     pub fn act(&mut self, action: Action) {
-        self.findings.push(Finding::Change(Change::Do(action)));
+        self.add(Finding::Change(Change::Do(action)));
     }
 
-    pub fn unknown(&mut self, setting: &Setting, wanted: impl ToString) {
-        self.findings.push(Finding::Unknown { item: setting.item(), wanted: wanted.to_string() });
+    /// For changes of which any one may bring about the others, so that none may be made before all are recorded.
+    pub fn together(&mut self, add: impl FnOnce(&mut Self)) {
+        let first = self.batches.len();
+        add(self);
+        let merged = self.batches.drain(first..).flatten().collect();
+        self.batches.push(merged);
     }
 
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        self.findings.push(Finding::Warning(warning.into()));
+    /// Has the journal note a value along with the plan's first change, unless it knows that resource already.
+    /// `revert` then goes by that value, whatever drift is repaired later.
+    pub fn note_first_state(&mut self, resource: impl Resource + 'static, seen: &str) {
+        self.first_states.push(Transition::new(resource, seen, seen));
+    }
+
+    pub fn unknown(&mut self, resource: &impl Resource, wanted: impl ToString) {
+        self.add(Finding::Unknown { item: resource.item(), wanted: wanted.to_string() });
+    }
+
+    pub fn warn(&mut self, cause: impl Into<String>, cure: impl Into<String>) {
+        self.add(Finding::Warning(Problem::new(cause, cure)));
     }
 
     pub fn note(&mut self, note: impl Into<String>) {
-        self.findings.push(Finding::Note(note.into()));
+        self.add(Finding::Note(note.into()));
     }
 
     pub fn announce(&mut self, line: String) {
-        self.findings.push(Finding::Announcement(line));
+        self.add(Finding::Announcement(line));
     }
 
-    pub fn changes(&self) -> impl Iterator<Item = &Change> {
-        self.findings
-            .iter()
-            .filter_map(|finding| if let Finding::Change(change) = finding { Some(change) } else { None })
+    pub(super) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.batches.iter().flatten()
+    }
+
+    pub(super) fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.findings().filter_map(Finding::change)
     }
 
     /// Each change as `item: before -> after`.

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,32 +13,36 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{chroot, fchdir, gethostname};
 
 use super::{Host, files};
+use crate::problem::{Cure, Problem};
 use crate::stop::Stop;
 
 /// The mount namespace comes last, since joining it changes what `/proc/1` means.
 const NAMESPACES: [(&str, CloneFlags); 3] =
     [("uts", CloneFlags::CLONE_NEWUTS), ("pid", CloneFlags::CLONE_NEWPID), ("mnt", CloneFlags::CLONE_NEWNS)];
 
+/// How a thread gets into the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum Approach {
     /// Join PID 1's namespaces.
     Namespaces,
     /// Change root to this folder, and join no namespace.
-    Root(PathBuf),
+    Chroot(PathBuf),
 }
 
-pub(super) fn enter(door: &Door, stop: Stop) -> Result<Host> {
+pub(super) fn enter(approach: &Approach, stop: Stop) -> Result<Host> {
     let outside = without_moving(stop)?;
     let caller_identity = files::identity("/")?;
-    let name = match door {
-        Door::Namespaces => join_pid_1()?,
-        Door::Root(path) => chroot_into(path).with_context(|| format!("--host-root {}", path.display()))?,
+    let name = match approach {
+        Approach::Namespaces => join_pid_1()?,
+        Approach::Chroot(path) => {
+            chroot_into(&outside, path).with_context(|| format!("--host-root {}", path.display()))?
+        }
     };
     umask(Mode::from_bits_truncate(0o022));
     Ok(Host {
         name,
         caller_is_contained: files::identity("/")? != caller_identity,
-        chrooted: *door != Door::Namespaces,
+        chrooted: *approach != Approach::Namespaces,
         ..outside
     })
 }
@@ -52,6 +57,7 @@ pub(super) fn without_moving(stop: Stop) -> Result<Host> {
         runtime: OnceCell::new(),
         deadline: Cell::new(Instant::now()),
         stop,
+        bound_to_its_thread: PhantomData,
     })
 }
 
@@ -69,12 +75,15 @@ fn join_pid_1() -> Result<String> {
     Ok(gethostname()?.to_string_lossy().into_owned())
 }
 
-fn chroot_into(path: &std::path::Path) -> Result<String> {
+fn chroot_into(host: &Host, path: &std::path::Path) -> Result<String> {
     const CURE: &str = "Mount the host's / there as a hostPath volume, or leave --host-root out.";
-    let root = File::open(path).map_err(|error| anyhow::anyhow!("{error}. {CURE}"))?;
-    ensure!(path.join("etc").is_dir(), "this is no system's root, since it has no etc. {CURE}");
+    let root = File::open(path).cure(CURE)?;
+    ensure!(
+        files::is_folder(host, path.join("etc"))?,
+        Problem::new("this is no system's root, since it has no etc", CURE)
+    );
     change_root(&root)?;
-    let configured = files::read_if_present("/etc/hostname")?.unwrap_or_default();
+    let configured = files::read_if_present(host, "/etc/hostname")?.unwrap_or_default();
     match configured.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')) {
         Some(name) => Ok(name.to_owned()),
         None => Ok(gethostname()?.to_string_lossy().into_owned()),

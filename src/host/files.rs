@@ -1,24 +1,47 @@
 //! Reading files, and replacing them so that a crash or a power cut leaves the old one or the new one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
+use super::Host;
 use crate::crash;
 
-const SIZE_LIMIT: u64 = 1 << 20;
-
 /// Device and inode, links followed. No file server is asked: a process may have its root on a hung NFS mount.
-pub fn identity(path: impl AsRef<Path>) -> Result<(u64, u64)> {
-    let path = path.as_ref();
-    let found = statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO)
-        .with_context(|| format!("reading {}", path.display()))?;
+pub(super) fn identity(path: impl AsRef<Path>) -> io::Result<(u64, u64)> {
+    let found = statx(CWD, path.as_ref(), AtFlags::STATX_DONT_SYNC, StatxFlags::INO)?;
     Ok((makedev(found.stx_dev_major, found.stx_dev_minor), found.stx_ino))
+}
+
+/// Links followed. Unlike `Path::exists` and its kin, these take no failed look for an absent file.
+pub fn metadata(_: &Host, path: impl AsRef<Path>) -> Result<Option<Metadata>> {
+    if_present(fs::metadata(&path), &path)
+}
+
+/// Of a link itself.
+pub fn link_metadata(_: &Host, path: impl AsRef<Path>) -> Result<Option<Metadata>> {
+    if_present(fs::symlink_metadata(&path), &path)
+}
+
+pub fn exists(host: &Host, path: impl AsRef<Path>) -> Result<bool> {
+    Ok(metadata(host, path)?.is_some())
+}
+
+pub fn is_folder(host: &Host, path: impl AsRef<Path>) -> Result<bool> {
+    Ok(metadata(host, path)?.is_some_and(|file| file.is_dir()))
+}
+
+/// `None` unless it is a link.
+pub fn link_target(_: &Host, path: &Path) -> Result<Option<PathBuf>> {
+    match fs::read_link(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(None),
+        target => if_present(target, path),
+    }
 }
 
 /// `None` where the path does not exist.
@@ -30,22 +53,12 @@ pub fn if_present<T>(result: io::Result<T>, path: impl AsRef<Path>) -> Result<Op
 }
 
 /// For files of the host's, whose stray bytes are not nfsprep's to refuse.
-pub fn read_if_present(path: impl AsRef<Path>) -> Result<Option<String>> {
+pub fn read_if_present(_: &Host, path: impl AsRef<Path>) -> Result<Option<String>> {
     Ok(if_present(fs::read(&path), &path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
-/// For nfsprep's own formats: UTF-8, and at most 1 MiB.
-pub fn read_bounded(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > SIZE_LIMIT {
-        return Err(io::Error::new(ErrorKind::InvalidData, "it is larger than 1 MiB"));
-    }
-    String::from_utf8(bytes).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
-}
-
 /// The folder's entries in order of name, or none if there is no such folder.
-pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+pub fn list(_: &Host, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = if_present(listed, &folder)?.unwrap_or_default();
     paths.sort();
@@ -54,11 +67,11 @@ pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
 
 /// The `*.conf` files of a family such as `sysctl.d`, in the order in which they are applied.
 /// A file hides those of the same name in the folders that follow its own.
-pub fn drop_ins(family: &str) -> Result<Vec<PathBuf>> {
+pub fn drop_ins(host: &Host, family: &str) -> Result<Vec<PathBuf>> {
     let mut by_name = BTreeMap::new();
     for parent in ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"] {
-        for path in list(Path::new(parent).join(family))? {
-            if path.extension().is_some_and(|extension| extension == "conf") && !path.is_dir() {
+        for path in list(host, Path::new(parent).join(family))? {
+            if path.extension().is_some_and(|extension| extension == "conf") && !is_folder(host, &path)? {
                 by_name.entry(name_of(&path)).or_insert(path);
             }
         }
@@ -71,7 +84,7 @@ pub fn name_of(path: &Path) -> String {
 }
 
 /// The caller holds the lock that covers `path`, so the temporary name can be fixed and leftovers cannot pile up.
-pub fn replace(path: &Path, content: &str, mode: u32) -> Result<()> {
+pub fn replace(_: &Host, path: &Path, content: &str, mode: u32) -> Result<()> {
     let unfinished = unfinished(path);
     let write = || {
         let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&unfinished)?;
@@ -85,19 +98,19 @@ pub fn replace(path: &Path, content: &str, mode: u32) -> Result<()> {
     write().inspect_err(|_| drop(fs::remove_file(&unfinished))).with_context(|| format!("writing {}", path.display()))
 }
 
-pub fn remove(path: &Path) -> Result<()> {
-    remove_unfinished(path)?;
-    remove_if_present(path)
+pub fn remove(host: &Host, path: &Path) -> Result<()> {
+    remove_unfinished(host, path)?;
+    remove_if_present(host, path)
 }
 
 /// Removes what a [`replace`] that was killed left behind.
-pub fn remove_unfinished(path: &Path) -> Result<()> {
-    remove_if_present(&unfinished(path))
+pub fn remove_unfinished(host: &Host, path: &Path) -> Result<()> {
+    remove_if_present(host, &unfinished(path))
 }
 
-fn remove_if_present(path: &Path) -> Result<()> {
+fn remove_if_present(host: &Host, path: &Path) -> Result<()> {
     // On a read-only disk, unlinking fails even where there is nothing to unlink.
-    if if_present(path.symlink_metadata(), path)?.is_some() {
+    if link_metadata(host, path)?.is_some() {
         fs::remove_file(path)
             .and_then(|()| sync_parent(path))
             .with_context(|| format!("removing {}", path.display()))?;
@@ -105,8 +118,8 @@ fn remove_if_present(path: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn create_folder(path: &Path) -> Result<()> {
-    if !path.is_dir() {
+pub fn create_folder(host: &Host, path: &Path) -> Result<()> {
+    if !is_folder(host, path)? {
         fs::create_dir_all(path)
             .and_then(|()| sync_parent(path))
             .with_context(|| format!("creating {}", path.display()))?;
@@ -114,7 +127,13 @@ pub fn create_folder(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn unfinished(path: &Path) -> PathBuf {
+/// Writes out all that is pending on the file system that holds `path`.
+pub fn sync_file_system(_: &Host, path: &str) -> Result<()> {
+    File::open(path).and_then(|file| Ok(nix::unistd::syncfs(file)?)).with_context(|| format!("syncing {path}"))
+}
+
+/// Where the next version of `path` is made, before it takes that name.
+pub fn unfinished(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}.new", name_of(path)))
 }
 

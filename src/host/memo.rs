@@ -1,13 +1,16 @@
 //! Answers that hold while certain files do not change. `watch` asks the same of the host at every pass, and a few
 //! `stat`s cost far less than running a program or reading a package database.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::{Host, files};
+
 /// Device, inode, size and time of change, links followed. Whatever alters a file or its mode moves that time.
-type Stamp = Option<(u64, u64, u64, i64, i64)>;
+pub type Stamp = Option<(u64, u64, u64, i64, i64)>;
 
 pub struct Memo<T> {
     question: String,
@@ -19,8 +22,13 @@ impl<T: Clone> Memo<T> {
     pub const EMPTY: Self = Self { question: String::new(), files: Vec::new(), known: None };
 
     /// `find_out` gives the answer and the files that it rests on. An answer that names no file is not kept.
-    pub fn answer(&mut self, question: &str, find_out: impl FnOnce() -> Result<(T, Vec<PathBuf>)>) -> Result<T> {
-        let stamps: Vec<Stamp> = self.files.iter().map(|file| stamp(file)).collect();
+    pub fn answer(
+        &mut self,
+        host: &Host,
+        question: &str,
+        find_out: impl FnOnce() -> Result<(T, Vec<PathBuf>)>,
+    ) -> Result<T> {
+        let stamps = stamps(host, &self.files)?;
         if let Some((_, answer)) = self.known.as_ref().filter(|(then, _)| *then == stamps && self.question == question)
         {
             return Ok(answer.clone());
@@ -34,8 +42,9 @@ impl<T: Clone> Memo<T> {
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
-    path.metadata().ok().map(|file| (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+pub fn stamps(host: &Host, paths: &[PathBuf]) -> Result<Vec<Stamp>> {
+    let stamp = |file: Metadata| (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec());
+    paths.iter().map(|path| Ok(files::metadata(host, path)?.map(stamp))).collect()
 }
 
 #[cfg(test)]
@@ -55,7 +64,7 @@ mod tests {
                 meanwhile.inspect(|text| fs::write(&file, text).unwrap());
                 Ok((times, vec![file.clone()]))
             };
-            memo.answer(question, find_out).unwrap()
+            memo.answer(&Host::for_tests(), question, find_out).unwrap()
         };
         fs::write(&file, "a").unwrap();
         assert_eq!([(); 4].map(|()| ask("one", None)), [1, 2, 2, 2]);

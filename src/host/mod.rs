@@ -1,4 +1,4 @@
-//! The only door to the node. A [`Host`] exists on a thread that has entered the node, so the paths that its
+//! The only way to the node. A [`Host`] exists on a thread that has entered the node, so the paths that its
 //! holder opens and the programs that it starts are the host's. The main thread keeps the caller's view.
 
 mod enter;
@@ -15,19 +15,24 @@ mod worker;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
+use std::marker::PhantomData;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::runtime::Runtime;
 
-pub use self::enter::Door;
+pub use self::enter::Approach;
 pub use self::worker::Worker;
+use crate::problem::{Cure, Problem};
 use crate::stop::Stop;
 
 /// Locks, logs and whatever else must end at reboot.
 pub const RUN_DIR: &str = "/run/nfsprep";
+/// What must outlast a reboot.
+pub const DISK_DIR: &str = "/var/lib/nfsprep";
 
+/// Whatever touches the node takes one, and it cannot leave its thread.
 pub struct Host {
     /// The node's host name, not the pod's.
     pub name: String,
@@ -42,6 +47,7 @@ pub struct Host {
     runtime: OnceCell<Runtime>,
     deadline: Cell<Instant>,
     stop: Stop,
+    bound_to_its_thread: PhantomData<*const ()>,
 }
 
 impl Host {
@@ -71,10 +77,16 @@ impl Host {
 
     /// Fails once the deadline has passed or nfsprep was told to stop.
     pub fn ensure_in_time(&self, waiting_for: &str) -> Result<()> {
-        ensure!(!self.stop.is_requested(), "stopped by a signal while waiting for {waiting_for}");
+        ensure!(
+            !self.stop.is_requested(),
+            Problem::unanswered(format!("stopped by a signal while waiting for {waiting_for}"), "Run nfsprep again.")
+        );
         ensure!(
             !self.time_left().is_zero(),
-            "the deadline passed while waiting for {waiting_for}. Run nfsprep again later, or raise --timeout."
+            Problem::unanswered(
+                format!("the deadline passed while waiting for {waiting_for}"),
+                "Run nfsprep again later, or raise --timeout."
+            )
         );
         Ok(())
     }
@@ -101,21 +113,22 @@ impl Host {
     pub fn in_callers_root<T: Send + 'static>(
         &self,
         patience: Duration,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Host) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        const HUNG: &str = "Is it a hung NFS mount?";
         // Each such thread shares the descriptor, so a second owner is one that is still stuck.
-        ensure!(Arc::strong_count(&self.caller_root) == 1, "it still does not answer. Is it a hung NFS mount?");
-        let root = Arc::clone(&self.caller_root);
+        ensure!(Arc::strong_count(&self.caller_root) == 1, Problem::unanswered("it still does not answer", HUNG));
+        let (root, stop) = (Arc::clone(&self.caller_root), self.stop.clone());
         let (sender, receiver) = mpsc::channel();
         let attempt = move || {
-            let result = enter::change_root(&root).and_then(|()| work());
+            let result = enter::change_root(&root).and_then(|()| work(&Self::here(&stop, patience)?));
             drop(root);
             sender.send(result).ok();
         };
         std::thread::Builder::new().spawn(attempt).context("starting a thread")?;
         receiver
             .recv_timeout(patience.min(self.time_left()))
-            .map_err(|_| anyhow!("it does not answer. Is it a hung NFS mount?"))?
+            .map_err(|_| Problem::unanswered("it does not answer", HUNG))?
     }
 
     /// A connection to the bus stays for the next pass. One straight to systemd would fill up with its signals meanwhile.
@@ -136,7 +149,16 @@ impl Host {
     }
 }
 
-pub fn boot_id() -> Result<String> {
-    sysctl::read("kernel.random.boot_id")?
-        .context("the host has no /proc. With --host-root, mount the host's / recursively.")
+pub fn boot_id(host: &Host) -> Result<String> {
+    sysctl::read(host, "kernel.random.boot_id")?
+        .context("the host has no /proc")
+        .cure("With --host-root, mount the host's / recursively.")
+}
+
+#[cfg(test)]
+impl Host {
+    /// For unit tests, which give it only paths in folders of their own.
+    pub fn for_tests() -> Self {
+        Self::here(&Stop::never(), Duration::from_secs(600)).unwrap()
+    }
 }

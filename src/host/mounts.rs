@@ -7,14 +7,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 pub use procfs::process::MountInfo;
 
-use super::{files, preflight};
+use super::process::Process;
+use super::{Host, files, preflight};
 
 /// `/proc/self` would name the process, and so show the caller's mounts.
 pub const HOST_TABLE: &str = "/proc/thread-self/mountinfo";
 
 /// The mounts in `table` whose file system type `is_wanted`. Nothing is parsed of the others: a node may have thousands.
-pub fn read(table: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
-    parse(&files::read_if_present(table)?.unwrap_or_default(), is_wanted)
+pub fn read(host: &Host, table: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
+    parse(&files::read_if_present(host, table)?.unwrap_or_default(), is_wanted)
+}
+
+/// The mounts that `process` sees.
+pub fn of_process(host: &Host, process: &Process, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
+    parse(&process.read(host, "mountinfo")?, is_wanted)
 }
 
 fn parse(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
@@ -47,13 +53,17 @@ pub fn containing<'a>(mounts: &'a [MountInfo], path: &Path) -> Option<&'a MountI
 }
 
 /// Where the host has NFSv3 mounted with locks, which need rpcbind and statd.
-pub fn nfs3_with_locks() -> Result<Vec<PathBuf>> {
+pub fn nfs3_with_locks(host: &Host) -> Result<Vec<PathBuf>> {
     // The client's own short list spares reading the whole table on the many nodes that have no such mount.
-    let volumes = files::read_if_present("/proc/fs/nfsfs/volumes")?.unwrap_or_default();
+    let volumes = files::read_if_present(host, "/proc/fs/nfsfs/volumes")?.unwrap_or_default();
     if !volumes.lines().any(|line| line.starts_with("v3")) {
         return Ok(Vec::new());
     }
-    Ok(read(HOST_TABLE, |kind| kind == "nfs")?.into_iter().filter(uses_lockd).map(|mount| mount.mount_point).collect())
+    Ok(read(host, HOST_TABLE, |kind| kind == "nfs")?
+        .into_iter()
+        .filter(uses_lockd)
+        .map(|mount| mount.mount_point)
+        .collect())
 }
 
 fn uses_lockd(mount: &MountInfo) -> bool {
@@ -61,20 +71,24 @@ fn uses_lockd(mount: &MountInfo) -> bool {
 }
 
 /// Whether `path`, or the nearest folder above it that exists, lies on another mount than `/`.
-pub fn is_on_a_volume(path: &Path) -> Result<bool> {
+pub fn is_on_a_volume(host: &Host, path: &Path) -> Result<bool> {
     let mount_id = |path: &Path| -> Result<Option<String>> {
         let opened = File::open(path).with_context(|| format!("opening {}", path.display()))?;
         let details = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", opened.as_raw_fd()))?;
         Ok(details.lines().find(|line| line.starts_with("mnt_id:")).map(str::to_owned))
     };
-    let nearest = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(path);
-    Ok(mount_id(nearest)? != mount_id(Path::new("/"))?)
+    for folder in path.ancestors() {
+        if files::is_folder(host, folder)? {
+            return Ok(mount_id(folder)? != mount_id(Path::new("/"))?);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether the host forgets `/etc` at reboot, as a netbooted Pi under a tmpfs overlay does.
-pub fn root_is_volatile() -> Result<bool> {
+pub fn root_is_volatile(host: &Host) -> Result<bool> {
     // A node that is a container has an overlay whose upper layer it cannot see, and keeps it.
-    Ok(etc_is_in_memory(&read(HOST_TABLE, |_| true)?) && preflight::node_owns_its_kernel()?)
+    Ok(etc_is_in_memory(&read(host, HOST_TABLE, |_| true)?) && preflight::node_owns_its_kernel(host)?)
 }
 
 fn etc_is_in_memory(mounts: &[MountInfo]) -> bool {
@@ -90,7 +104,10 @@ fn etc_is_in_memory(mounts: &[MountInfo]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn only_nfs3_without_nolock_uses_lockd() {
@@ -121,15 +138,20 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_fuzzed_table_is_refused_or_gives_only_the_wanted_type() {
-        crate::fuzz::mutations(
-            &["40 1 0:40 / /a\\040b rw shared:9 - nfs s:/a rw,vers=3\n2 1 0:2 / / rw - overlay o rw,upperdir=/u"],
-            |text| {
-                assert!(
-                    parse(text, |kind| kind == "nfs").unwrap_or_default().iter().all(|mount| mount.fs_type == "nfs")
-                );
-            },
-        );
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn a_fuzzed_table_gives_each_wanted_mount_with_its_path_as_it_was_made(
+            mounts in prop::collection::vec((fuzz::path(), "nfs|nfs4|nfsd|ext4", "( shared:[0-9]){0,2}"), 0..8),
+        ) {
+            let row = |(path, kind, optional): &(String, String, String)| {
+                format!("40 1 0:40 / {} rw{optional} - {kind} nfs rw,vers=3\n", fuzz::escaped(path))
+            };
+            let found = parse(&mounts.iter().map(row).collect::<String>(), |kind| kind == "nfs").unwrap();
+            let found: Vec<_> = found.iter().map(|mount| mount.mount_point.to_str().unwrap()).collect();
+            let wanted = mounts.iter().filter(|(_, kind, _)| kind == "nfs").map(|(path, _, _)| path.as_str());
+            prop_assert_eq!(found, wanted.collect::<Vec<_>>());
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::files;
+use super::{Host, files};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct OsRelease {
@@ -12,9 +12,9 @@ pub struct OsRelease {
 }
 
 impl OsRelease {
-    pub fn read() -> Result<Self> {
+    pub fn read(host: &Host) -> Result<Self> {
         for path in ["/etc/os-release", "/usr/lib/os-release"] {
-            if let Some(text) = files::read_if_present(path)? {
+            if let Some(text) = files::read_if_present(host, path)? {
                 return Ok(Self::parse(&text));
             }
         }
@@ -33,6 +33,8 @@ impl OsRelease {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -51,10 +53,20 @@ mod tests {
         }
     }
 
-    #[test]
-    fn fuzzed_ids_are_single_words() {
-        crate::fuzz::mutations(&["ID=\"rocky\"\nID_LIKE='rhel fedora'\nVARIANT_ID=a"], |text| {
-            assert!(OsRelease::parse(text).ids.iter().all(|id| !id.is_empty() && !id.contains(char::is_whitespace)));
-        });
+    proptest! {
+        #![proptest_config(crate::fuzz::config())]
+
+        #[test]
+        fn fuzzed_ids_are_found_among_any_other_lines(
+            id in "[a-z][a-z0-9._-]{0,8}",
+            like in prop::collection::vec("[a-z][a-z0-9._-]{0,8}", 0..3),
+            others in prop::collection::vec("(#ID|VERSION_ID|ID_X|BUILD_ID|NAME)=[ -~]{0,12}", 0..5),
+            (quote, line_end, place) in ("[\"']", "\r?\n", 0..5_usize),
+        ) {
+            let mut lines = others;
+            lines.insert(place.min(lines.len()), format!("ID={quote}{}{quote}", id.to_uppercase()));
+            lines.insert(place / 2 % lines.len(), format!("ID_LIKE={quote}{}{quote}", like.join(" ")));
+            prop_assert_eq!(OsRelease::parse(&lines.join(&line_end)).ids, [vec![id], like].concat());
+        }
     }
 }

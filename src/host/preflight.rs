@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use caps::{CapSet, Capability};
 
-use super::{Door, files};
+use super::{Approach, Host, files};
+use crate::problem::{Cure, Problem};
 
 const INITIAL_PID_NAMESPACE: u64 = 4_026_531_836;
 
@@ -21,35 +22,40 @@ const TO_INSTALL_IN_A_CHROOT: &[Capability] = &[
 ];
 
 /// `needs_network` names the jobs that only make sense in the host's network namespace.
-pub fn check(door: &Door, needs_network: &[&str]) -> Result<()> {
+pub fn check(approach: &Approach, needs_network: &[&str]) -> Result<()> {
     let user = nix::unistd::geteuid();
     ensure!(
         user.is_root(),
-        "nfsprep needs root, and runs as user {user}. Run it with sudo; in a pod, set `securityContext.runAsUser: 0` \
-         and `securityContext.privileged: true`."
+        Problem::new(
+            format!("nfsprep needs root, and runs as user {user}"),
+            "Run it with sudo; in a pod, set `securityContext.runAsUser: 0` and `securityContext.privileged: true`."
+        )
     );
-    if let Door::Root(_) = door {
+    if let Approach::Chroot(_) = approach {
         return require(TO_INSTALL_IN_A_CHROOT);
     }
     require(TO_JOIN_NAMESPACES)?;
     let namespace = |name: &str| {
         files::identity(format!("/proc/1/ns/{name}"))
-            .context("PID 1 is out of reach. In a pod, set `securityContext.privileged: true` and `hostPID: true`")
+            .context("PID 1 is out of reach")
+            .cure("In a pod, set `securityContext.privileged: true` and `hostPID: true`.")
     };
     ensure!(
         is_a_hosts_pid_1(
             namespace("pid")?.1,
-            Path::new("/proc/1/root/run/systemd/system").is_dir(),
+            Path::new("/proc/1/root/run/systemd/system").try_exists().context("looking for PID 1's systemd")?,
             std::process::id()
         ),
-        "PID 1 is this container's, not the host's. Set `hostPID: true` in the pod's spec (with Docker, --pid=host)."
+        Problem::new(
+            "PID 1 is this container's, not the host's",
+            "Set `hostPID: true` in the pod's spec (with Docker, --pid=host)."
+        )
     );
     if !needs_network.is_empty() && namespace("net")? != files::identity("/proc/thread-self/ns/net")? {
-        bail!(
-            "this is not the host's network, which {} must see. Set `hostNetwork: true` in the pod's spec \
-             (with Docker, --network=host).",
-            needs_network.join(" and ")
-        );
+        bail!(Problem::new(
+            format!("this is not the host's network, which {} must see", needs_network.join(" and ")),
+            "Set `hostNetwork: true` in the pod's spec (with Docker, --network=host)."
+        ));
     }
     Ok(())
 }
@@ -60,15 +66,17 @@ pub fn require(needed: &[Capability]) -> Result<()> {
         needed.iter().filter(|capability| !held.contains(capability)).map(ToString::to_string).collect();
     ensure!(
         missing.is_empty(),
-        "nfsprep lacks {}. In a pod, set `securityContext.privileged: true`; on a host, run it with sudo.",
-        missing.join(", ")
+        Problem::new(
+            format!("nfsprep lacks {}", missing.join(", ")),
+            "In a pod, set `securityContext.privileged: true`; on a host, run it with sudo."
+        )
     );
     Ok(())
 }
 
 /// Whether the node is a machine, real or virtual, and not itself a container.
-pub fn node_owns_its_kernel() -> Result<bool> {
-    Ok(files::identity("/proc/1/ns/pid")?.1 == INITIAL_PID_NAMESPACE)
+pub fn node_owns_its_kernel(_: &Host) -> Result<bool> {
+    Ok(files::identity("/proc/1/ns/pid").context("reading PID 1's namespace")?.1 == INITIAL_PID_NAMESPACE)
 }
 
 /// A node that is itself a container (kind, LXC) has a PID namespace of its own, and is known by its systemd.

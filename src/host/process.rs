@@ -1,19 +1,26 @@
-//! The node's processes. Any of them can end at any moment, so one that cannot be read counts as gone.
+//! The node's processes. Any of them can end at any moment, and one that has ended has no properties.
+//!
+//! A process chooses its own name, so a name only says where to look. What it is must be told from something that it
+//! cannot choose: its user, its kind, or a file that only root can open.
 
 use std::cell::Cell;
 use std::fmt;
 use std::fs::{self, File};
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::libc::{EACCES, EINVAL, ENOENT, ESRCH};
 
-use super::files;
+use super::{Host, files};
+
+/// Among the flags in `stat`.
+const KERNEL_THREAD: u32 = 0x0020_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: i32,
-    /// The kernel's name for it: at most 15 bytes.
+    /// At most 15 bytes.
     pub name: String,
 }
 
@@ -22,61 +29,142 @@ thread_local! {
     static FOUND: Cell<[i32; 4]> = const { Cell::new([0; 4]) };
 }
 
-/// In order of PID. Each is read only when the iterator reaches it.
-pub fn all() -> Result<impl Iterator<Item = Process>> {
-    Ok(pids()?.into_iter().filter_map(Process::with_pid))
+/// In order of PID.
+pub fn all(host: &Host) -> Result<Vec<Process>> {
+    pids()?.into_iter().filter_map(|pid| Process::with_pid(host, pid).transpose()).collect()
 }
 
 /// Any one that `is_wanted`, with most of a busy node's processes never read: `watch` looks for the same few at each
 /// pass, so earlier finds come first; and a server's daemons start in a row, so the search spreads out from the last.
-pub fn find(mut is_wanted: impl FnMut(&Process) -> bool) -> Result<Option<Process>> {
+pub fn find(host: &Host, mut is_wanted: impl FnMut(&Process) -> Result<bool>) -> Result<Option<Process>> {
+    let mut first_of = |pids: &[i32]| -> Result<Option<Process>> {
+        for &pid in pids.iter().filter(|&&pid| pid > 0) {
+            if let Some(process) = Process::with_pid(host, pid)?
+                && is_wanted(&process)?
+            {
+                return Ok(Some(process));
+            }
+        }
+        Ok(None)
+    };
     let earlier = FOUND.get();
-    if let Some(again) = earlier.into_iter().filter(|&pid| pid > 0).filter_map(Process::with_pid).find(&mut is_wanted) {
+    if let Some(again) = first_of(&earlier)? {
         return Ok(Some(again));
     }
     let mut pids = pids()?;
     pids.sort_by_key(|pid| pid.abs_diff(earlier[0]));
-    let found = pids.into_iter().filter_map(Process::with_pid).find(is_wanted);
-    Ok(found.inspect(|process| FOUND.set([process.pid, earlier[0], earlier[1], earlier[2]])))
+    Ok(first_of(&pids)?.inspect(|process| FOUND.set([process.pid, earlier[0], earlier[1], earlier[2]])))
 }
 
 fn pids() -> Result<Vec<i32>> {
-    let entries = fs::read_dir("/proc").context("listing /proc")?;
-    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+    let mut pids = Vec::new();
+    for entry in fs::read_dir("/proc").context("listing /proc")? {
+        pids.extend(entry.context("listing /proc")?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(pids)
+}
+
+/// `None` if the process has ended. The kernel says that in several ways, one of which also means "not allowed".
+fn unless_ended<T>(pid: i32, entry: &str, result: io::Result<T>) -> Result<Option<T>> {
+    let has_ended = |error: &io::Error| match error.raw_os_error() {
+        Some(ENOENT | ESRCH | EINVAL) => true,
+        Some(EACCES) => matches!(fs::exists(format!("/proc/{pid}")), Ok(false)),
+        _ => false,
+    };
+    match result {
+        Err(error) if has_ended(&error) => Ok(None),
+        result => result.map(Some).with_context(|| format!("reading /proc/{pid}/{entry}")),
+    }
 }
 
 impl Process {
-    pub fn with_pid(pid: i32) -> Option<Self> {
+    pub fn with_pid(_: &Host, pid: i32) -> Result<Option<Self>> {
         // One read with no stat: on a busy node this runs thousands of times a pass.
         let mut name = [0; 64];
-        let length = File::open(format!("/proc/{pid}/comm")).ok()?.read(&mut name).ok()?;
-        Some(Self { pid, name: String::from_utf8_lossy(&name[..length]).trim_end().to_owned() })
+        let length = File::open(format!("/proc/{pid}/comm")).and_then(|mut file| file.read(&mut name));
+        let name = |length| String::from_utf8_lossy(&name[..length]).trim_end().to_owned();
+        Ok(unless_ended(pid, "comm", length)?.map(|length| Self { pid, name: name(length) }))
     }
 
     pub fn path(&self, entry: &str) -> PathBuf {
         format!("/proc/{}/{entry}", self.pid).into()
     }
 
+    /// Empty once it has ended.
+    pub fn read(&self, _: &Host, entry: &str) -> Result<String> {
+        let bytes = unless_ended(self.pid, entry, fs::read(self.path(entry)))?;
+        Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+    }
+
+    /// The lines that begin with `start`, in a file that may be too large to hold.
+    pub fn count_lines(&self, _: &Host, entry: &str, start: &str) -> Result<u64> {
+        let count = || {
+            let mut lines = BufReader::new(File::open(self.path(entry))?).lines();
+            lines.try_fold(0, |count, line| Ok(count + u64::from(line?.starts_with(start))))
+        };
+        Ok(unless_ended(self.pid, entry, count())?.unwrap_or(0))
+    }
+
+    /// Its real, effective, saved and file system user.
+    pub fn users(&self, host: &Host) -> Result<Vec<u32>> {
+        let status = self.read(host, "status")?;
+        let users = status.lines().find_map(|line| line.strip_prefix("Uid:")).unwrap_or_default();
+        users.split_whitespace().map(str::parse).collect::<Result<_, _>>().context("reading a process's user")
+    }
+
+    /// A program that is only setuid root does not count.
+    pub fn is_roots(&self, host: &Host) -> Result<bool> {
+        Ok(self.users(host)? == [0; 4])
+    }
+
+    pub fn is_a_kernel_thread(&self, host: &Host) -> Result<bool> {
+        let stat = self.read(host, "stat")?;
+        let flags = stat.rsplit_once(") ").and_then(|(_, after_the_name)| after_the_name.split(' ').nth(6));
+        Ok(flags.and_then(|flags| flags.parse::<u32>().ok()).is_some_and(|flags| flags & KERNEL_THREAD != 0))
+    }
+
     /// A process is the host's if its root is PID 1's root, which is this thread's. Otherwise it is a container's.
-    pub fn is_the_hosts(&self) -> bool {
-        self.shares("root", "/")
+    pub fn is_the_hosts(&self, host: &Host) -> Result<bool> {
+        Ok(self.identity_of(host, "root")? == Some(files::identity("/")?))
     }
 
-    pub fn is_in_our_network(&self) -> bool {
-        self.shares("ns/net", "/proc/thread-self/ns/net")
+    pub fn is_in_our_network(&self, host: &Host) -> Result<bool> {
+        Ok(self.identity_of(host, "ns/net")? == Some(files::identity("/proc/thread-self/ns/net")?))
     }
 
-    fn shares(&self, entry: &str, ours: &str) -> bool {
-        matches!((files::identity(self.path(entry)), files::identity(ours)), (Ok(its), Ok(our)) if its == our)
+    /// Equal for two processes that share their `root`, say, or their `ns/mnt`.
+    pub fn identity_of(&self, _: &Host, entry: &str) -> Result<Option<(u64, u64)>> {
+        unless_ended(self.pid, entry, files::identity(self.path(entry)))
     }
 
-    pub fn is_in_unit(&self, unit: &str) -> bool {
-        fs::read_to_string(self.path("cgroup")).is_ok_and(|text| text.split(['/', '\n']).any(|part| part == unit))
+    /// Any user may have a unit of that name too, below their own manager.
+    pub fn is_in_unit(&self, host: &Host, unit: &str) -> Result<bool> {
+        let is_there = |cgroup: &str| !cgroup.contains("/user.slice/") && cgroup.split('/').any(|part| part == unit);
+        Ok(self.read(host, "cgroup")?.lines().any(is_there))
     }
 
-    /// What its descriptors point to, such as `socket:[1234]` or a file's path.
-    pub fn open_files(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        fs::read_dir(self.path("fd")).into_iter().flatten().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+    /// Its descriptors by number, with what each points to, such as `socket:[1234]` or a file's path.
+    /// None of a process that a security module hides: every search through all processes would fail on that one.
+    pub fn descriptors(&self, _: &Host) -> Result<Vec<(String, PathBuf)>> {
+        let list = || {
+            let mut found = Vec::new();
+            for entry in fs::read_dir(self.path("fd"))? {
+                let path = entry?.path();
+                match fs::read_link(&path) {
+                    Err(error) if error.raw_os_error() == Some(ENOENT) => {}
+                    target => found.push((files::name_of(&path), target?)),
+                }
+            }
+            io::Result::Ok(found)
+        };
+        match list() {
+            Err(error) if error.raw_os_error() == Some(EACCES) => Ok(Vec::new()),
+            listed => Ok(unless_ended(self.pid, "fd", listed)?.unwrap_or_default()),
+        }
+    }
+
+    pub fn has_open(&self, host: &Host, is_wanted: impl Fn(&Path) -> bool) -> Result<bool> {
+        Ok(self.descriptors(host)?.iter().any(|(_, target)| is_wanted(target)))
     }
 }
 

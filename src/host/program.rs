@@ -1,17 +1,17 @@
 //! The host's programs: found by absolute path, run with an argument list, no shell and none of the caller's environment.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::Host;
+use super::{Host, files};
 
 /// The usual folders, then those of NixOS, and of systems whose `/usr` is read-only.
 const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin:\
@@ -28,16 +28,27 @@ pub struct Finished {
     pub output: String,
 }
 
-pub fn find(name: &str) -> Option<PathBuf> {
-    PATH.split(':').map(|folder| Path::new(folder).join(name)).find(|path| is_executable(path))
+pub fn find(host: &Host, name: &str) -> Result<Option<PathBuf>> {
+    first_executable(host, PATH.split(':').map(|folder| Path::new(folder).join(name)))
 }
 
-pub fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0 && file.permissions().mode() & 0o111 != 0)
+pub fn first_executable(host: &Host, paths: impl IntoIterator<Item = PathBuf>) -> Result<Option<PathBuf>> {
+    let is_executable = |file: Metadata| file.is_file() && file.len() > 0 && file.permissions().mode() & 0o111 != 0;
+    for path in paths {
+        if files::metadata(host, &path)?.is_some_and(is_executable) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
+/// For a child that nfsprep has stopped waiting for. If no thread can be had, it stays a zombie until nfsprep ends.
+pub fn reap_later(mut child: Child) {
+    std::thread::Builder::new().spawn(move || child.wait()).ok();
 }
 
 /// The program gets a process group of its own, so that Ctrl-C reaches nfsprep alone.
-pub fn command(program: &Path, arguments: &[impl AsRef<OsStr>], output: &File) -> Result<Command> {
+pub fn command(_: &Host, program: &Path, arguments: &[impl AsRef<OsStr>], output: &File) -> Result<Command> {
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(ENVIRONMENT).current_dir("/").process_group(0);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
@@ -53,12 +64,12 @@ pub fn run(host: &Host, program: &Path, arguments: &[&str]) -> Result<Finished> 
 pub fn run_with(host: &Host, program: &Path, arguments: &[&str], more: &[(&str, &str)]) -> Result<Finished> {
     let line = format!("`{} {}`", program.display(), arguments.join(" "));
     let mut captured = File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC)?);
-    let spawned = command(program, arguments, &captured)?.envs(more.iter().copied()).spawn();
+    let spawned = command(host, program, arguments, &captured)?.envs(more.iter().copied()).spawn();
     let mut child = spawned.with_context(|| format!("starting {line}"))?;
     let status = host.wait_for(&line, || Ok(child.try_wait()?)).inspect_err(|_| {
         child.kill().ok();
         // One that is stuck in the kernel outlives the signal, so it is reaped on the side.
-        std::thread::spawn(move || child.wait());
+        reap_later(child);
     })?;
     let mut output = Vec::new();
     captured.rewind()?;

@@ -14,7 +14,7 @@ use procfs::net::TcpNetEntries;
 use serde::Serialize;
 
 use super::process::{self, Process};
-use super::{files, sysctl};
+use super::{Host, files, sysctl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -54,7 +54,7 @@ const HALF_A_PAGE: usize = 2048;
 
 /// Listening TCP sockets and bound UDP sockets, over IPv4 and IPv6, on the ports that are wanted.
 /// Asking over netlink would be quicker, but loads modules, and `check` changes nothing.
-pub fn listeners(is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
+pub fn listeners(_: &Host, is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
     let mut found = Vec::new();
     for (protocol, path) in TABLES {
         // A kernel without IPv6 lacks its tables.
@@ -68,8 +68,8 @@ pub fn listeners(is_wanted: impl Fn(u16) -> bool) -> Result<Vec<Listener>> {
     Ok(found)
 }
 
-pub fn listeners_on(port: u16) -> Result<Vec<Listener>> {
-    listeners(|its| its == port)
+pub fn listeners_on(host: &Host, port: u16) -> Result<Vec<Listener>> {
+    listeners(host, |its| its == port)
 }
 
 /// The kernel fills a page with rows while it has any, so a read of less than half a page is the last. One more, to be
@@ -109,27 +109,31 @@ fn parse(table: impl BufRead, protocol: Protocol, is_wanted: &impl Fn(u16) -> bo
 }
 
 /// The ports that the kernel hands to sockets that ask for none.
-pub fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
-    let range = sysctl::read("net.ipv4.ip_local_port_range")?.unwrap_or_default();
+pub fn ephemeral_ports(host: &Host) -> Result<RangeInclusive<u16>> {
+    let range = sysctl::read(host, "net.ipv4.ip_local_port_range")?.unwrap_or_default();
     let (first, last) = range.split_once('\t').context("reading net.ipv4.ip_local_port_range")?;
     Ok(first.parse()?..=last.parse()?)
 }
 
 /// A process that holds each socket, by inode. The kernel's own sockets have none. Processes with a `likely` name
 /// are searched first, which usually spares reading every descriptor on the node.
-pub fn holders(listeners: &[Listener], likely: &[&str]) -> Result<HashMap<u64, Process>> {
+pub fn holders(host: &Host, listeners: &[Listener], likely: &[&str]) -> Result<HashMap<u64, Process>> {
     let mut wanted: HashMap<PathBuf, u64> =
         listeners.iter().map(|listener| (format!("socket:[{}]", listener.inode).into(), listener.inode)).collect();
     let mut found = HashMap::new();
     let mut search = |process: &Process| {
-        for inode in process.open_files().filter_map(|target| wanted.remove(&target)) {
+        for inode in process.descriptors(host)?.iter().filter_map(|(_, target)| wanted.remove(target)) {
             found.insert(inode, process.clone());
         }
-        wanted.is_empty()
+        anyhow::Ok(wanted.is_empty())
     };
     let is_likely = |process: &Process| likely.contains(&process.name.as_str());
-    if !listeners.is_empty() && process::find(|process| is_likely(process) && search(process))?.is_none() {
-        process::all()?.any(|process| !is_likely(&process) && search(&process));
+    if !listeners.is_empty() && process::find(host, |process| Ok(is_likely(process) && search(process)?))?.is_none() {
+        for process in process::all(host)?.iter().filter(|process| !is_likely(process)) {
+            if search(process)? {
+                break;
+            }
+        }
     }
     Ok(found)
 }

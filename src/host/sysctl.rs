@@ -6,22 +6,31 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::files;
+use super::{Host, files};
+use crate::problem::{Cure, Problem};
 
 fn path(name: &str) -> String {
     format!("/proc/sys/{}", name.replace('.', "/"))
 }
 
 /// `None` where the kernel has no such parameter, or its module is not loaded.
-pub fn read(name: &str) -> Result<Option<String>> {
-    Ok(files::read_if_present(path(name))?.map(|value| value.trim().to_owned()))
+pub fn read(host: &Host, name: &str) -> Result<Option<String>> {
+    Ok(files::read_if_present(host, path(name))?.map(|value| value.trim().to_owned()))
 }
 
-pub fn read_number(name: &str) -> Result<Option<u64>> {
-    read(name)?.map(|value| value.parse().with_context(|| format!("{name} is {value:?}, not a number"))).transpose()
+pub fn read_number(host: &Host, name: &str) -> Result<Option<u64>> {
+    read(host, name)?
+        .map(|value| value.parse().with_context(|| format!("{name} is {value:?}, not a number")))
+        .transpose()
 }
 
-pub fn write(name: &str, value: &str) -> Result<()> {
+pub fn require_number(host: &Host, name: &str) -> Result<u64> {
+    read_number(host, name)?
+        .with_context(|| format!("this kernel has no {name}"))
+        .cure("Boot one that was built with it.")
+}
+
+pub fn write(_: &Host, name: &str, value: &str) -> Result<()> {
     let written = OpenOptions::new().write(true).open(path(name)).and_then(|mut file| file.write_all(value.as_bytes()));
     written.map_err(|error| {
         let cure = match error.kind() {
@@ -30,15 +39,15 @@ pub fn write(name: &str, value: &str) -> Result<()> {
             }
             _ => "Choose a value that this kernel accepts.",
         };
-        anyhow!("cannot set {name} to {value}: {error}. {cure}")
+        anyhow!(Problem::new(format!("cannot set {name} to {value}: {error}"), cure))
     })
 }
 
 /// Each file that sets `name` at boot, with its value, in the order in which they are applied.
-pub fn at_boot(name: &str) -> Result<Vec<(PathBuf, u64)>> {
+pub fn at_boot(host: &Host, name: &str) -> Result<Vec<(PathBuf, u64)>> {
     let mut found = Vec::new();
-    for file in files::drop_ins("sysctl.d")?.into_iter().chain(["/etc/sysctl.conf".into()]) {
-        if let Some(value) = files::read_if_present(&file)?.and_then(|text| assigned(&text, name)) {
+    for file in files::drop_ins(host, "sysctl.d")?.into_iter().chain(["/etc/sysctl.conf".into()]) {
+        if let Some(value) = files::read_if_present(host, &file)?.and_then(|text| assigned(&text, name)) {
             found.push((file, value));
         }
     }

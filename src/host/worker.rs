@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, sleep_until};
 
 use super::Host;
-use super::enter::{Door, enter};
+use super::enter::{Approach, enter};
+use crate::problem::Problem;
 use crate::stop::Stop;
 
 /// How long past a deadline or a signal the thread has to say for itself what it was waiting for.
@@ -23,11 +24,11 @@ pub struct Worker {
 
 impl Worker {
     /// A failure to enter is the result of every call.
-    pub fn spawn(door: Door, stop: &Stop) -> Result<Self> {
+    pub fn spawn(approach: Approach, stop: &Stop) -> Result<Self> {
         let (calls, mut queue) = mpsc::channel::<Call>(1);
         let threads_stop = stop.clone();
         let serve = move || {
-            let host = enter(&door, threads_stop);
+            let host = enter(&approach, threads_stop);
             while let Some(call) = queue.blocking_recv() {
                 call(&host);
             }
@@ -36,9 +37,15 @@ impl Worker {
         Ok(Self { calls, stop: stop.clone() })
     }
 
-    /// Has the thread let go of what it must not hold until the next pass.
-    pub fn end_pass(&self) {
-        self.calls.try_send(Box::new(|host| host.iter().for_each(Host::end_pass))).ok();
+    /// Has the thread let go of what it must not hold until the next pass. That takes for as long as it is stuck.
+    pub async fn end_pass(&self) {
+        let (sender, ended) = oneshot::channel();
+        let end: Call = Box::new(|host| {
+            host.iter().for_each(Host::end_pass);
+            sender.send(()).ok();
+        });
+        self.calls.send(end).await.ok();
+        ended.await.ok();
     }
 
     pub async fn call<T: Send + 'static>(
@@ -50,7 +57,7 @@ impl Worker {
         let call: Call = Box::new(move |host| {
             // A call that was given up on while it queued behind a stuck one must not run late.
             if !sender.is_closed() {
-                let host = host.as_ref().map_err(|error| anyhow!("{error:#}"));
+                let host = host.as_ref().map_err(|error| anyhow!(Problem::of(error)));
                 let result = host.and_then(|host| {
                     host.deadline.set(deadline);
                     work(host)
@@ -68,9 +75,12 @@ impl Worker {
         };
         tokio::select! {
             result = answered => result,
-            () = stopped => bail!("stopped by a signal"),
+            () = stopped => bail!(Problem::unanswered("stopped by a signal", "Run nfsprep again.")),
             () = sleep_until((deadline + GRACE).into()) => {
-                bail!("the deadline passed while the host did not answer. Look for a hung mount or disk, or raise --timeout.")
+                bail!(Problem::unanswered(
+                    "the deadline passed while the host did not answer",
+                    "Look for a hung mount or disk, or raise --timeout.",
+                ))
             }
         }
     }

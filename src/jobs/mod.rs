@@ -1,21 +1,26 @@
 //! The jobs and the roles. A new job is a file here and a line in [`ALL`].
 
 pub mod disable_host_rpcbind;
-mod drop_in;
-pub mod ensure_nfs;
-pub mod load_nfsd;
-pub mod tune_inotify;
+mod ensure_nfs;
+mod install;
+mod load_nfsd;
+mod recipe;
+mod tune_inotify;
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
+pub use self::recipe::Recipe;
+use self::recipe::Request;
 use crate::engine::Job;
+use crate::input::shorten;
 use crate::settings::Settings;
 
 /// In the order in which they run, whatever order was typed.
-pub static ALL: &[&Job] = &[&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
+pub static ALL: &[&Recipe] = &[&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -27,7 +32,7 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 3] = [Self::Server, Self::HostServer, Self::Client];
 
-    pub fn jobs(self) -> Vec<&'static Job> {
+    pub fn jobs(self) -> Vec<&'static Recipe> {
         match self {
             Self::Server => vec![&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB],
             Self::HostServer => vec![&tune_inotify::JOB, &load_nfsd::JOB],
@@ -40,7 +45,7 @@ impl Role {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Name {
     Role(Role),
-    Job(&'static Job),
+    Job(&'static Recipe),
 }
 
 impl Name {
@@ -73,8 +78,8 @@ impl FromStr for Name {
 
     fn from_str(word: &str) -> Result<Self> {
         Self::all()
-            .find(|name| name.word_and_help().0 == word)
-            .ok_or_else(|| anyhow!("unknown job or role {word:?}; give one of: {}", Self::choices()))
+            .find(|name| name.word_and_help().0.eq_ignore_ascii_case(word))
+            .ok_or_else(|| anyhow!("unknown job or role {:?}; give one of: {}", shorten(word), Self::choices()))
     }
 }
 
@@ -84,16 +89,17 @@ pub fn name_parser() -> impl TypedValueParser<Value = Name> {
 }
 
 /// Each job that the names stand for, once, in running order.
-pub fn select(names: &[Name], settings: &Settings) -> Vec<&'static Job> {
+pub fn select(names: &[Name], settings: &Settings) -> Vec<Arc<Job>> {
     let expand = |name: &Name| match *name {
         Name::Role(role) => role.jobs(),
         Name::Job(job) => vec![job],
     };
-    let mut named: Vec<&Job> = names.iter().flat_map(expand).collect();
+    let mut named: Vec<&Recipe> = names.iter().flat_map(expand).collect();
     if settings.no_rpcbind && named.contains(&&ensure_nfs::JOB) {
         named.push(&disable_host_rpcbind::JOB);
     }
-    ALL.iter().copied().filter(|job| named.contains(job)).collect()
+    let request = Request { settings, is_for_the_hosts_server: names.contains(&Name::Role(Role::HostServer)) };
+    ALL.iter().filter(|recipe| named.contains(recipe)).map(|recipe| Arc::new(recipe.job(&request))).collect()
 }
 
 #[cfg(test)]
@@ -101,10 +107,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_manual_explains_each_jobs_finding_and_checks() {
+        let page = include_str!("../../docs/troubleshooting.md");
+        for job in select(&Name::jobs().collect::<Vec<_>>(), &Settings::with(&[])) {
+            for id in job.checks.iter().flat_map(|checks| (checks.ids)()).chain([job.name]) {
+                assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
+            }
+        }
+    }
+
+    #[test]
     fn jobs_run_once_each_and_in_their_own_order() {
         for (names, flags, expected) in [
             ("client server load-nfsd", &[][..], "[tune-inotify, disable-host-rpcbind, load-nfsd, ensure-nfs]"),
-            ("host-server", &[], "[tune-inotify, load-nfsd]"),
+            ("Host-Server", &[], "[tune-inotify, load-nfsd]"),
             ("client", &["--no-rpcbind"], "[disable-host-rpcbind, ensure-nfs]"),
             ("tune-inotify", &["--no-rpcbind"], "[tune-inotify]"),
         ] {

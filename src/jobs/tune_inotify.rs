@@ -2,45 +2,39 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::drop_in;
-use crate::engine::{Job, Plan, Setting};
-use crate::host::{Host, files, sysctl};
+use super::recipe::Recipe;
+use crate::adapters::inotify::{INSTANCES, WATCHES};
+use crate::doctor::examinations;
+use crate::engine::{Job, Plan};
+use crate::host::{self, Host, files};
+use crate::resources::{drop_in, sysctl};
 use crate::settings::Settings;
 
-pub static JOB: Job =
-    Job { name: "tune-inotify", about: "Raise the inotify limits", steps: &[raise, persist], ..Job::PLAIN };
+pub static JOB: Recipe = Recipe {
+    name: "tune-inotify",
+    about: "Raise the inotify limits",
+    build: |job, asked| {
+        let [instances, watches] = floors(asked.settings).map(|(name, floor)| sysctl::at_least(name, floor));
+        Job { checks: Some(examinations::INOTIFY), ..job }.step(instances).step(watches).step(persist)
+    },
+};
 
-pub const INSTANCES: &str = "fs.inotify.max_user_instances";
-pub const WATCHES: &str = "fs.inotify.max_user_watches";
 const DROP_IN: &str = "/etc/sysctl.d/90-nfsprep.conf";
 
 fn floors(settings: &Settings) -> [(&'static str, u64); 2] {
     [(INSTANCES, settings.inotify_instances.into()), (WATCHES, settings.inotify_watches.into())]
 }
 
-pub fn live_value(name: &str) -> Result<u64> {
-    sysctl::read_number(name)?
-        .with_context(|| format!("this kernel has no {name}. Boot one that was built with inotify."))
-}
-
-fn raise(_: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    for (name, floor) in floors(settings) {
-        let live = live_value(name)?;
-        plan.want(Setting::Sysctl { name: name.to_owned() }, live, live.max(floor));
-    }
-    Ok(())
-}
-
-fn persist(_: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
+fn persist(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     if !settings.persist {
         return Ok(());
     }
     let mut body = String::new();
     for (name, floor) in floors(settings) {
-        let assignments = sysctl::at_boot(name)?;
-        let value = value_for_boot(floor, live_value(name)?, &assignments);
+        let assignments = host::sysctl::at_boot(host, name)?;
+        let value = value_for_boot(floor, host::sysctl::require_number(host, name)?, &assignments);
         body += &format!("{name} = {value}\n");
         if let Some((file, lower)) =
             assignments.last().filter(|(file, other)| is_applied_after_ours(file) && *other < value)
@@ -48,7 +42,7 @@ fn persist(_: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
             drop_in::warn_of_override(plan, file, &format!("sets {name} to {lower}"), DROP_IN);
         }
     }
-    drop_in::want(plan, DROP_IN, &body)
+    drop_in::want(host, plan, DROP_IN, &body)
 }
 
 /// Our line stays while it is as high as the floor and every other file. A new one also covers the live value,

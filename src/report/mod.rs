@@ -1,5 +1,6 @@
 //! What a pass found and did. The field names and the status words are the JSON report, and a released interface.
 
+pub mod finding;
 mod json;
 mod recorder;
 pub mod text;
@@ -10,13 +11,20 @@ use serde::Serialize;
 
 pub use self::recorder::Recorder;
 use crate::exit::Exit;
+use crate::problem::Problem;
 
 /// What a pass is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Check,
-    Apply { dry_run: bool },
-    Revert { dry_run: bool, unmask_rpcbind: bool },
+    Apply {
+        dry_run: bool,
+    },
+    /// `others_too` also undoes what someone else did to the same end.
+    Revert {
+        dry_run: bool,
+        others_too: bool,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -26,7 +34,7 @@ pub struct Report {
     /// `None` if the host was never reached.
     pub host: Option<String>,
     /// Why the whole run was refused. Nothing was changed.
-    pub error: Option<String>,
+    pub error: Option<Problem>,
     pub jobs: Vec<JobReport>,
     pub notes: Vec<String>,
 }
@@ -36,9 +44,9 @@ pub struct JobReport {
     pub job: &'static str,
     pub status: JobStatus,
     pub items: Vec<Item>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Problem>,
     pub notes: Vec<String>,
-    pub error: Option<String>,
+    pub error: Option<Problem>,
     #[serde(skip)]
     pub took: Duration,
 }
@@ -77,6 +85,8 @@ pub enum ItemStatus {
     WouldChange,
     Unknown,
     Left,
+    /// The change was begun, and may be half made or still going on.
+    Unfinished,
     Failed,
 }
 
@@ -96,6 +106,10 @@ impl Item {
         Self { reason: Some(why.to_owned()), ..Self::new(ItemStatus::Left, &item, Some(&value), &value) }
     }
 
+    pub fn has_touched_the_node(&self) -> bool {
+        matches!(self.status, ItemStatus::Changed | ItemStatus::Unfinished)
+    }
+
     /// Made, or still to be made.
     pub fn is_change(&self) -> bool {
         matches!(self.status, ItemStatus::Changed | ItemStatus::WouldChange | ItemStatus::Unknown)
@@ -108,14 +122,14 @@ impl JobReport {
     }
 
     pub fn has_changed(&self) -> bool {
-        self.items.iter().any(|item| item.status == ItemStatus::Changed)
+        self.items.iter().any(Item::has_touched_the_node)
     }
 
     /// Its error or else its changes, on one line.
     pub fn summary(&self) -> String {
         let describe =
             |item: &Item| format!("{}: {} -> {}", item.item, item.before.as_deref().unwrap_or("unknown"), item.after);
-        self.error.clone().unwrap_or_else(|| {
+        self.error.as_ref().map(Problem::to_string).unwrap_or_else(|| {
             self.items.iter().filter(|item| item.is_change()).map(describe).collect::<Vec<_>>().join("; ")
         })
     }
@@ -127,7 +141,7 @@ impl Report {
     }
 
     pub fn refuse(&mut self, refusal: &anyhow::Error) {
-        self.error = Some(format!("{refusal:#}"));
+        self.error = Some(Problem::of(refusal));
     }
 
     pub fn items(&self) -> impl Iterator<Item = &Item> {
@@ -143,7 +157,7 @@ impl Report {
         if let Some(job) = self.jobs.iter_mut().find(|job| job.job == later.job && job.is_ready() && !later.is_ready())
         {
             job.status = JobStatus::Failed;
-            job.error = Some(format!("a later job undid it: {}", later.summary()));
+            job.error = Some(Problem::of(&anyhow::anyhow!("a later job undid it: {}", later.summary())));
         }
     }
 
@@ -169,7 +183,7 @@ impl Report {
     /// Each failure, with the job that it belongs to.
     pub fn failures(&self) -> Vec<String> {
         let of_jobs = self.jobs.iter().filter_map(|job| Some(format!("{}: {}", job.job, job.error.as_ref()?)));
-        self.error.iter().cloned().chain(of_jobs).collect()
+        self.error.iter().map(Problem::to_string).chain(of_jobs).collect()
     }
 
     pub fn exit(&self) -> Exit {
@@ -190,15 +204,16 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::exit::NotReady;
 
     #[test]
     fn exit_codes() {
         let (apply, dry_run) = (Mode::Apply { dry_run: false }, Mode::Apply { dry_run: true });
         type Outcome = fn() -> anyhow::Result<()>;
         let (fine, broken): (Outcome, Outcome) = (|| Ok(()), || anyhow::bail!("no answer"));
-        let (blocked, reboot): (Outcome, Outcome) =
-            (|| Err(NotReady::because("port held")), || Err(NotReady::until_reboot("new kernel")));
+        let (blocked, reboot): (Outcome, Outcome) = (
+            || anyhow::bail!(Problem::not_ready("port held", "Free it.")),
+            || anyhow::bail!(Problem::until_reboot("new kernel", "Reboot.")),
+        );
         for (mode, item, outcome, expected) in [
             (Mode::Check, ItemStatus::Ok, fine, 0),
             (Mode::Check, ItemStatus::WouldChange, fine, 3),

@@ -28,8 +28,8 @@ impl Display for Report {
                 line(f, style, status, &format!("{:width$}  {}", item.item, values(item, self.mode)))?;
             }
             job.notes.iter().try_for_each(|note| line(f, QUIET, "note", note))?;
-            job.warnings.iter().try_for_each(|warning| line(f, NOTABLE, "warning", warning))?;
-            job.error.iter().try_for_each(|error| line(f, BAD, "error", error))?;
+            job.warnings.iter().try_for_each(|warning| line(f, NOTABLE, "warning", &warning.to_string()))?;
+            job.error.iter().try_for_each(|error| line(f, BAD, "error", &error.to_string()))?;
         }
         self.error.iter().try_for_each(|refusal| writeln!(f, "{BAD}refused:{BAD:#} {refusal}"))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
@@ -50,6 +50,7 @@ fn status(item: &Item) -> (Style, &'static str) {
         ItemStatus::WouldChange => (NOTABLE, "would change"),
         ItemStatus::Unknown => (NOTABLE, "unknown"),
         ItemStatus::Left => (NOTABLE, "left"),
+        ItemStatus::Unfinished => (BAD, "unfinished"),
         ItemStatus::Failed => (BAD, "failed"),
     }
 }
@@ -72,8 +73,10 @@ fn verdict(report: &Report) -> String {
         0 => None,
         changes => Some(counted(changes, "change")),
     };
-    let made = count(|item| item.status == ItemStatus::Changed)
-        .map_or("nothing changed".to_owned(), |changes| format!("{changes} made"));
+    let made = count(|item| item.status == ItemStatus::Changed).map(|changes| format!("{changes} made"));
+    let begun = count(|item| item.status == ItemStatus::Unfinished).map(|changes| format!("{changes} unfinished"));
+    let made = made.into_iter().chain(begun).reduce(|made, begun| format!("{made}, {begun}"));
+    let made = made.unwrap_or("nothing changed".to_owned());
     let due = count(Item::is_change).map(|changes| format!("{changes} to make"));
     let fine = report.exit() == Exit::Done;
     match report.mode {
@@ -101,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_job_that_revert_has_no_work_in_says_so() {
-        let mode = Mode::Revert { dry_run: false, unmask_rpcbind: false };
+        let mode = Mode::Revert { dry_run: false, others_too: false };
         let mut report = Report::new(mode, Some("pi".to_owned()));
         report.jobs.push(Recorder::new("ensure-nfs").finish(Ok(()), mode, Duration::ZERO));
         let expected = "ensure-nfs\n  ok            nothing to undo\npi: reverted, nothing changed\n";

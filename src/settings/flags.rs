@@ -7,7 +7,14 @@ use super::Settings;
 
 /// The settings alone, deaf to the environment.
 pub fn flags_only() -> Command {
-    Settings::augment_args(Command::new("nfsprep").no_binary_name(true)).mut_args(|arg| as_switch(arg.env(None)))
+    Settings::augment_args(Command::new("nfsprep").no_binary_name(true))
+        .mut_args(|arg| in_any_case(as_switch(arg.env(None))))
+}
+
+/// Only values that are fixed words are compared at all, so paths and names keep their case.
+pub fn in_any_case(arg: Arg) -> Arg {
+    let takes_values = arg.get_action().takes_values();
+    arg.ignore_case(takes_values)
 }
 
 /// Lets a switch take `=false`, so that a flag can turn off what a variable or the file turned on.

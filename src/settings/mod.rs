@@ -2,6 +2,7 @@
 
 mod flags;
 mod values;
+mod versions;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,7 +10,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-pub use self::flags::{as_switch, flags_only};
+pub use self::flags::{as_switch, flags_only, in_any_case};
+pub use self::versions::{DEFAULT_VERSIONS, VersionChoice};
 use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
 
 #[derive(Clone, Debug, Args)]
@@ -25,10 +27,10 @@ pub struct Settings {
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub inotify_watches: u32,
 
-    /// The versions to serve: the kernel's form, or a list of what is on, such as 3 or 3,4.1,4.2
+    /// The versions to serve: the kernel's form, or a list of what is on, such as 3 or 3,4.1,4.2; or keep, to
+    /// leave them alone [default: "-2 +3 -4 -4.1 -4.2"]
     #[arg(long, global = true, env = "NFSPREP_NFS_VERSIONS", value_name = "VERSIONS", allow_hyphen_values = true)]
-    #[arg(default_value = "-2 +3 -4 -4.1 -4.2")]
-    pub nfs_versions: Versions,
+    pub nfs_versions: Option<VersionChoice>,
 
     /// The NFS state folder as the caller sees it: the pod's volume in a pod
     #[arg(long, global = true, env = "NFSPREP_STATE_DIR", value_name = "DIR", default_value = USUAL_STATE_DIR)]
@@ -91,6 +93,7 @@ pub struct Settings {
 
     /// The configuration file [default: /etc/nfsprep/config.toml, if it exists]
     #[arg(long, global = true, env = "NFSPREP_CONFIG", value_name = "FILE")]
+    #[arg(value_parser = values::path)]
     pub config: Option<PathBuf>,
 
     /// The time between two checks
@@ -112,6 +115,22 @@ pub struct Settings {
     #[arg(long, global = true, env = "NFSPREP_STARTUP_TAINT", value_name = "KEY", help_heading = WATCH)]
     #[arg(value_parser = values::taint_key)]
     pub startup_taint: Option<String>,
+}
+
+impl Settings {
+    /// `None` if they are to be left alone.
+    pub fn versions_to_set(&self) -> Option<Versions> {
+        self.versions_to_set_beside(false)
+    }
+
+    /// `nfsprep serve` has a default of its own, which that of the jobs does not contest.
+    pub fn versions_to_set_beside(&self, our_own_server: bool) -> Option<Versions> {
+        match self.nfs_versions {
+            Some(VersionChoice::Set(versions)) => Some(versions),
+            Some(VersionChoice::Keep) => None,
+            None => (!our_own_server).then_some(DEFAULT_VERSIONS),
+        }
+    }
 }
 
 const WATCH: &str = "Settings of watch";

@@ -21,6 +21,10 @@ pub fn absolute_path(text: &str) -> Parsed<PathBuf> {
     valid.then(|| text.into()).ok_or_else(|| "give an absolute path, with no control character".to_owned())
 }
 
+pub fn path(text: &str) -> Parsed<PathBuf> {
+    (text.len() < 4096).then(|| text.into()).ok_or_else(|| "give a path of less than 4096 bytes".to_owned())
+}
+
 pub fn lockd_port(text: &str) -> Parsed<u16> {
     match text.parse() {
         Ok(0) | Err(_) => Err("give a port from 1 to 65535, such as 4045".to_owned()),

@@ -1,5 +1,6 @@
 //! What `watch` knows of the node, as it publishes it to the endpoints and the gate.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::engine::Job;
@@ -7,13 +8,12 @@ use crate::engine::Job;
 #[derive(Clone, Debug)]
 pub struct Status {
     pub jobs: Vec<JobStatus>,
-    pub passes: u64,
-    pub last_pass: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct JobStatus {
-    pub job: &'static Job,
+    pub name: &'static str,
+    pub condition: Option<&'static str>,
     /// `None` until it is first known.
     pub ready: Option<bool>,
     /// Why it is not ready, or what was last repaired.
@@ -24,21 +24,30 @@ pub struct JobStatus {
     pub last_failure: String,
     pub last_duration: Option<Duration>,
     pub last_success: Option<SystemTime>,
+    pub passes: u64,
+    pub last_pass: Option<Duration>,
+    pub is_in_a_pass: bool,
+    /// Its thread has not come back, well past its deadline.
+    pub is_stuck: bool,
 }
 
 impl Status {
-    pub fn new(jobs: &[&'static Job]) -> Self {
-        let unknown = |&job: &&'static Job| JobStatus {
-            job,
-            ready: None,
-            message: String::new(),
-            repairs: 0,
-            failures: 0,
-            last_repair: String::new(),
-            last_failure: String::new(),
-            last_duration: None,
-            last_success: None,
-        };
-        Self { jobs: jobs.iter().map(unknown).collect(), passes: 0, last_pass: None }
+    pub fn new(jobs: &[Arc<Job>]) -> Self {
+        let unknown = |job: &Arc<Job>| JobStatus { name: job.name, condition: job.condition, ..JobStatus::default() };
+        Self { jobs: jobs.iter().map(unknown).collect() }
+    }
+
+    /// Those that every job has finished.
+    pub fn passes(&self) -> u64 {
+        self.jobs.iter().map(|job| job.passes).min().unwrap_or(0)
+    }
+
+    /// That of the slowest job.
+    pub fn last_pass(&self) -> Option<Duration> {
+        self.jobs.iter().filter_map(|job| job.last_pass).max().filter(|_| self.passes() > 0)
+    }
+
+    pub fn stuck_jobs(&self) -> Vec<&'static str> {
+        self.jobs.iter().filter(|job| job.is_stuck).map(|job| job.name).collect()
     }
 }

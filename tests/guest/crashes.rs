@@ -1,24 +1,64 @@
-//! SIGKILL at every step, and power cuts: the next `apply` converges, and `revert` still restores the original.
+//! SIGKILL at every step, and power cuts: `revert` restores the original, at once or after an `apply` that converges.
+
+use xtask::lab::{Guest, Image, State};
+
+use crate::node::RPCBIND;
+
+#[test]
+fn killed_while_masking_rpcbind_and_reverted_at_once() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    let original = State::of(&guest);
+    // After the first link, the first mask, and the stop of the socket.
+    for (step, state) in [(3, "active active"), (7, "active active"), (14, "inactive active")] {
+        guest.sh(&format!("NFSPREP_CRASH_AT={step} nfsprep disable-host-rpcbind")).exits(137);
+        guest.sh(&format!("systemctl is-active {RPCBIND} | xargs")).is(state);
+        guest.nfsprep("revert").ok().lacks("nothing changed");
+        original.is_that_of(&guest, &format!("killed at step {step}"));
+    }
+}
 
 mod slow {
-    use xtask::lab::{Guest, Image, State};
-
-    use crate::node::assert_server_role_is_in_force;
+    use super::*;
+    use crate::node::{DEPENDENTS, assert_server_role_is_in_force, start_dependents};
 
     const SETTINGS: &str = "--persist --lockd-port 4045";
 
-    /// Kills `command` at its first step, then at its second and so on, until it runs to its end.
-    fn at_every_step(guest: &Guest, set_up: &str, command: &str, job: &str, at_least: u32) {
+    /// Kills `command` at its first step, then at its second and so on, until it runs to its end. Each kill is followed
+    /// by the commands in `then`.
+    fn sweep(guest: &Guest, set_up: &str, (command, job): (&str, &str), then: &str, at_least: u32) {
         let original = State::of(guest);
         for step in 1.. {
             let killed = guest.sh(&format!("{set_up}\nNFSPREP_CRASH_AT={step} nfsprep {command} {job} {SETTINGS}"));
-            guest.sh(&format!("for command in apply check revert; do nfsprep $command {job} {SETTINGS}; done")).ok();
-            original.is_that_of(guest, &format!("with `{command} {job}` killed at step {step}"));
+            guest.sh(&format!("for command in {then}; do nfsprep $command {job} {SETTINGS}; done")).ok();
+            original.is_that_of(guest, &format!("with `{command} {job}` killed at step {step}, and then {then}"));
             if killed.code != 137 {
                 killed.ok();
                 return assert!(step > at_least, "`{command} {job}` has only {step} steps");
             }
         }
+    }
+
+    fn at_every_step(guest: &Guest, set_up: &str, command: &str, job: &str, at_least: u32) {
+        sweep(guest, set_up, (command, job), "apply check revert", at_least);
+    }
+
+    #[test]
+    fn killed_at_every_step_and_reverted_at_once() {
+        let guest = Guest::start(Image::Debian12Nfs);
+        guest.sh("rmdir /etc/nfs.conf.d; systemctl start rpc-statd").ok();
+        start_dependents(&guest);
+        let dependents_are_back = format!("systemctl is-active {DEPENDENTS} | xargs | grep -x 'active active active'");
+        let forget_nfsd = "[ ! -e /sys/module/nfsd ] || rmmod nfsd nfs; rm -rf /var/lib/nfs/v4recovery";
+        let jobs = [
+            ("tune-inotify", "", 10, 3),
+            ("disable-host-rpcbind", &dependents_are_back, 18, 10),
+            ("load-nfsd", forget_nfsd, 30, 8),
+        ];
+        for (job, set_up, steps_of_apply, steps_of_revert) in jobs {
+            sweep(&guest, set_up, ("apply", job), "revert", steps_of_apply);
+            sweep(&guest, &format!("{set_up}\nnfsprep {job} {SETTINGS}"), ("revert", job), "revert", steps_of_revert);
+        }
+        guest.sh(&dependents_are_back).ok();
     }
 
     #[test]
@@ -46,7 +86,7 @@ mod slow {
         // systemd's links reach the disk here, as they might by chance. nfsprep's journal must be there by its own doing.
         let flush_links = "sync /etc/systemd/system /etc/systemd/system/*.wants";
         guest
-            .sh(&format!("sysctl vm.dirty_writeback_centisecs=0; NFSPREP_CRASH_AT=14 nfsprep apply server {SETTINGS}"))
+            .sh(&format!("sysctl vm.dirty_writeback_centisecs=0; NFSPREP_CRASH_AT=18 nfsprep apply server {SETTINGS}"))
             .exits(137);
         guest.sh(flush_links).ok();
         guest.power_cut();

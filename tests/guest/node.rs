@@ -5,6 +5,25 @@ use xtask::lab::{Guest, Outcome, Pod};
 pub const PORT_111: &str = "ss -Hlntu 'sport = :111'";
 pub const RPCBIND: &str = "rpcbind.socket rpcbind.service";
 
+/// The units of [`start_dependents`] that stop with rpcbind.
+pub const DEPENDENTS: &str = "needs.service part.service bound.service";
+
+/// Starts a unit that requires rpcbind, one that is bound to that one, one that is part of rpcbind's socket, and
+/// `bystander.service`, which only wants rpcbind.
+#[track_caller]
+pub fn start_dependents(guest: &Guest) {
+    let units = "needs:Requires=rpcbind.service bound:BindsTo=needs.service part:PartOf=rpcbind.socket \
+                 bystander:Wants=rpcbind.service";
+    guest
+        .sh(&format!(
+            r"for unit in {units}; do
+                printf '[Unit]\n%s\n[Service]\nExecStart=/bin/sleep infinity\n' ${{unit#*:}} >/etc/systemd/system/${{unit%:*}}.service
+              done
+              systemctl start {DEPENDENTS} bystander"
+        ))
+        .ok();
+}
+
 /// A pod with the NFS server's state volume.
 pub fn init_container(guest: &Guest) -> Pod<'_> {
     guest.pod().volume("/srv/state", "/var/lib/nfs")

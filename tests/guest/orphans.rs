@@ -40,6 +40,9 @@ fn a_killed_server_comes_back_with_the_transient_mount_and_with_stop_orphans() {
 mod slow {
     use super::*;
 
+    /// A stand-in for a daemon must have this open, as the real one does.
+    const CHANNEL: &str = "/proc/net/rpc/nfsd.export/channel";
+
     #[test]
     fn live_servers_keep_their_threads() {
         let guest = Guest::start(Image::Debian13Nfs);
@@ -47,8 +50,10 @@ mod slow {
         pod.nfsprep("apply server").ok();
         let thread_ids = || guest.sh("pgrep -x nfsd").ok().stdout;
 
-        let exportd = NfsServer::V4_ONLY
-            .replace("rpc.mountd -N 2 -N 3", "ln -sf /bin/sleep /run/nfsv4.exportd; /run/nfsv4.exportd 999 &");
+        let exportd = NfsServer::V4_ONLY.replace(
+            "rpc.mountd -N 2 -N 3",
+            &format!("ln -sf /bin/sleep /run/nfsv4.exportd; /run/nfsv4.exportd 999 3<>{CHANNEL} &"),
+        );
         let slow_starter = NfsServer::V3.replace("rpc.mountd", "sleep 20; rpc.mountd");
         for (daemons, versions) in [(NfsServer::V4_ONLY, "4"), (&exportd, "4"), (&slow_starter, "3")] {
             pod.nfsprep(&format!("load-nfsd --nfs-versions {versions}")).ok();
@@ -64,13 +69,25 @@ mod slow {
         // Started over netlink, a server needs no mount at all, so even a short-lived one would be its last.
         pod.nfsprep("load-nfsd --nfs-versions 4").ok();
         guest
-            .sh("for package in /srv/apt/{nfs-kernel-server,lib}*.deb; do dpkg -x $package server; done
-                  export LD_LIBRARY_PATH=/lab/server/usr/lib/x86_64-linux-gnu
-                  cp /bin/sleep rpc.mountd; ./rpc.mountd 999 >/dev/null 2>&1 &
-                  server/usr/sbin/nfsdctl listener +tcp::2049; server/usr/sbin/nfsdctl threads 2")
+            .sh(&format!(
+                "for package in /srv/apt/{{nfs-kernel-server,lib}}*.deb; do dpkg -x $package server; done
+                 cp /bin/sleep rpc.mountd; ./rpc.mountd 999 >/dev/null 2>&1 3<>{CHANNEL} &"
+            ))
             .ok();
-        let before = thread_ids();
-        pod.nfsprep("load-nfsd --nfs-versions 4").exits(1).prints("a server runs without any nfsd mount");
-        assert_eq!(thread_ids(), before);
+        let nfsdctl = "LD_LIBRARY_PATH=/lab/server/usr/lib/x86_64-linux-gnu server/usr/sbin/nfsdctl";
+        for port in [2049, 2050] {
+            guest.sh(&format!("{nfsdctl} listener +tcp::{port}")).ok();
+            pod.nfsprep("check load-nfsd --nfs-versions 4").exits(1);
+            guest.sh(&format!("ss -Hlnt | grep :{port}; {nfsdctl} threads 2")).ok();
+            let before = thread_ids();
+            for command in ["apply", "check", "doctor"] {
+                pod.nfsprep(&format!("{command} load-nfsd --nfs-versions 4"))
+                    .fails()
+                    .prints("runs without any nfsd mount");
+            }
+            pod.nfsprep("check load-nfsd --nfs-versions keep").ok();
+            assert_eq!(thread_ids(), before, "on port {port}");
+            guest.sh(&format!("{nfsdctl} threads 0")).ok();
+        }
     }
 }

@@ -63,7 +63,7 @@ mod slow {
         guest.nfsprep("apply host-server").ok().prints("from nfs.conf").prints("Add --persist to make the two agree");
         guest.nfsprep("load-nfsd --persist").ok();
         guest.sh("systemctl start nfs-server; cat /proc/fs/nfsd/versions").is("+3 -4 -4.0 -4.1 -4.2");
-        guest.nfsprep("check host-server").ok().lacks("warning");
+        guest.nfsprep("check host-server --nfs-versions 3").ok().lacks("warning");
 
         // After a reboot, the same value is somebody else's.
         guest.reboot();

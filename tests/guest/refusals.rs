@@ -42,9 +42,34 @@ fn a_wrong_pod_or_a_bad_value_changes_nothing() {
         ),
         ("nfsprep apply server --config big.toml", "larger than 1 MiB"),
         ("nfsprep apply server --config missing.toml", "missing.toml"),
+        ("nfsprep apply 2>/dev/full", ""),
+        ("mkfifo pipe; timeout 100 nfsprep apply server --config pipe", "nothing was written to it"),
+        ("nfsprep apply server --config <(sleep 1; cat typo.toml)", "inotify-wathces"),
+        ("ln -s gone /etc/nfsprep; trap 'rm /etc/nfsprep' EXIT; nfsprep apply server", "a link that leads nowhere"),
+        (
+            "mkdir /etc/nfsprep; trap 'rm -r /etc/nfsprep' EXIT; ln -s gone /etc/nfsprep/config.toml; nfsprep apply server",
+            "a link that leads nowhere",
+        ),
     ] {
         guest.sh(command).exits(2).prints(cause);
     }
+    for command in [
+        "nfsprep apply --timeout $long",
+        "NFSPREP_CONFIG=$long nfsprep apply",
+        "nfsprep apply --$long",
+        "nfsprep $long",
+    ] {
+        let refusal = guest.sh(&format!("long=$(printf %099999d 0)x; {command}")).exits(2).prints("000...");
+        assert!(refusal.stderr.len() < 1000, "{command}");
+    }
+    guest.nfsprep("check Server --nfsd-mount TRANSIENT -o JSON").exits(3).json();
+    guest.nfsprep("revert --dry-run --config typo.toml").ok().prints("warning: passed over").prints("inotify-wathces");
+    guest
+        .nfsprep("doctor --server 127.0.0.1 --config typo.toml")
+        .exits(3)
+        .prints("warning: passed over")
+        .prints("portmapper");
+    guest.nfsprep("doctor server --config typo.toml").exits(2);
     before.is_that_of(&guest, "after the refusals");
     guest.sh("[ ! -e /sys/module/nfsd ]; [ ! -e /var/lib/nfsprep ]").ok();
 

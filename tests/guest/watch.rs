@@ -10,13 +10,20 @@ fn wait_for_count(guest: &Guest, watch: &RunningPod, text: &str, count: usize) {
     guest.wait_until(&format!("cat {0}/stderr; [ $(grep -cF '{text}' {0}/stderr) -ge {count} ]", watch.folder));
 }
 
+/// Of `watch server client`, on a node that has the client and is not yet a server.
+fn wait_for_the_first_pass(watch: &RunningPod) {
+    for line in ["tune-inotify changed", "rpcbind changed", "load-nfsd changed", "node1: nfs client already present"] {
+        watch.wait_for(line);
+    }
+}
+
 #[test]
 fn signals_bring_repairs_long_before_the_interval_even_without_inotify_and_across_restarts() {
     let guest = Guest::start(Image::Debian12Nfs);
     guest.sh("sysctl fs.inotify.max_user_instances=512").ok();
     hold(&guest, "import ctypes; libc = ctypes.CDLL(None)\nwhile libc.inotify_init() >= 0: pass", 999);
     let watch = init_container(&guest).spawn("nfsprep watch server client --interval 1d");
-    watch.wait_for("load-nfsd changed").prints("node1: nfs client already present");
+    wait_for_the_first_pass(&watch);
     assert_server_role_is_in_force(&guest);
 
     let masked_again =
@@ -82,7 +89,9 @@ fn a_quiet_pass_starts_no_program_and_opens_no_connection_yet_misses_nothing() {
     let watch = init_container(&guest).spawn("nfsprep watch server client --interval 200ms --listen 127.0.0.1:9420");
     let passes = "$(curl -s 127.0.0.1:9420/metrics | sed -n 's/^nfsprep_passes_total //p')";
     let three_passes = format!("from={passes}; until [ 0{passes} -ge $((from + 3)) ]; do sleep .5; done");
-    let quiet = watch.wait_for("already present").stderr;
+    watch.wait_for("already present");
+    guest.sh(&format!("until [ 0{passes} -gt 0 ]; do sleep .5; done")).ok();
+    let quiet = watch.log().stderr;
     guest
         .sh(&format!(
             "{three_passes}; strace -f -p $(<{}/pid) -e trace=execve,connect,openat -o trace & sleep 2
@@ -112,7 +121,7 @@ fn a_quiet_pass_starts_no_program_and_opens_no_connection_yet_misses_nothing() {
 fn a_host_server_that_appears_later_is_reported_and_keeps_its_rpcbind() {
     let guest = Guest::start(Image::Debian12Nfs);
     let watch = init_container(&guest).spawn("nfsprep watch server client --interval 1s");
-    watch.wait_for("load-nfsd changed");
+    wait_for_the_first_pass(&watch);
     guest.sh("systemd-run -u nfs-ganesha sleep 999").ok();
     watch.wait_for("disable-host-rpcbind failed").prints("Use the role host-server").lacks("tune-inotify failed");
     guest.sh(&format!("systemctl unmask {RPCBIND}; systemctl start rpcbind.socket")).ok();
@@ -125,4 +134,60 @@ fn a_host_server_that_appears_later_is_reported_and_keeps_its_rpcbind() {
         .ok();
     watch.wait_for("nfs-common: not on record");
     guest.wait_until(LIMIT_IS_RAISED);
+}
+
+#[test]
+fn a_host_server_that_is_there_from_the_start_holds_back_every_job() {
+    let guest = Guest::start(Image::Debian12Nfs);
+    guest.sh("systemd-run -u nfs-ganesha sleep 999").ok();
+    let watch = init_container(&guest).spawn("nfsprep watch server --interval 1s");
+    wait_for_count(&guest, &watch, "Use the role host-server", 3);
+    guest.sh(&format!("[ ! -e /sys/module/nfsd ] && ! {LIMIT_IS_RAISED}")).ok();
+    guest.sh("systemctl stop nfs-ganesha").ok();
+    guest.wait_until(&format!("{LIMIT_IS_RAISED} && mountpoint /proc/fs/nfsd && [ -z \"$({PORT_111})\" ]"));
+}
+
+mod slow {
+    use super::*;
+
+    const WATCH: &str = "systemd-run -q --unit agent -p NotifyAccess=main -p WatchdogSec=20 -p WatchdogSignal=SIGKILL \
+                         nfsprep watch server client --nfsd-mount transient --interval 1s --listen 127.0.0.1:9420";
+
+    fn page(name: &str) -> String {
+        format!("curl -s -w %{{http_code}} 127.0.0.1:9420/{name}")
+    }
+
+    fn assert_drift_is_repaired(guest: &Guest) {
+        guest.sh("sysctl fs.inotify.max_user_instances=64").ok();
+        guest.wait_until(LIMIT_IS_RAISED);
+    }
+
+    #[test]
+    fn a_long_install_holds_up_no_other_job_and_is_not_stuck() {
+        let guest = Guest::start(Image::Debian12);
+        guest.put(
+            "/etc/apt/apt.conf.d/hold",
+            "DPkg::Pre-Invoke { \"touch /lab/held; until [ -e /lab/go ]; do sleep 1; done\"; };\n",
+        );
+        guest.sh(WATCH).ok();
+        guest.wait_until(&format!("[ -e held ] && {} | grep -x 'not ready: ensure-nfs'", page("readyz")));
+        assert_drift_is_repaired(&guest);
+        guest.wait_until("[ $(ps -o etimes= -p $(systemctl show --value -p MainPID agent)) -gt 45 ]");
+        guest.sh(&page("healthz")).is("ok\n200");
+        guest.sh("touch go").ok();
+        guest.wait_until(&format!("{} | grep -x ok", page("readyz")));
+        guest.sh("journalctl --sync; journalctl -o cat -u rpcbind.socket").ok().lacks("Listening on");
+    }
+
+    #[test]
+    fn a_stuck_job_holds_up_no_other_and_fails_the_liveness_probes() {
+        let guest = Guest::start(Image::Debian12Nfs);
+        guest.sh(&format!("nfsprep apply server --nfsd-mount transient; {WATCH} --timeout 20s")).ok();
+        guest.wait_until(&format!("{} | grep -x ok", page("readyz")));
+        guest.sh("mkfifo fifo; mount --bind fifo /usr/lib/os-release").ok();
+        guest.wait_until(&format!("{} | grep -x 'not ready: ensure-nfs'", page("readyz")));
+        assert_drift_is_repaired(&guest);
+        guest.wait_until(&format!("{} | grep -x 'stuck: ensure-nfs'", page("healthz"))).prints("stuck");
+        guest.wait_until("journalctl -u agent | grep 'Watchdog timeout'");
+    }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::host::files;
+use crate::host::{Host, files};
 
 #[derive(Default)]
 pub struct Config {
@@ -23,12 +23,12 @@ const COMMAND_LINE: &str = "/proc/cmdline";
 const KERNEL_BLACKLIST: &str = "module_blacklist";
 
 impl Config {
-    pub fn read() -> Result<Self> {
+    pub fn read(host: &Host) -> Result<Self> {
         let mut config = Self::default();
-        for file in files::drop_ins("modprobe.d")? {
-            config.add_file(&file, &files::read_if_present(&file)?.unwrap_or_default());
+        for file in files::drop_ins(host, "modprobe.d")? {
+            config.add_file(&file, &files::read_if_present(host, &file)?.unwrap_or_default());
         }
-        config.add_command_line(&files::read_if_present(COMMAND_LINE)?.unwrap_or_default());
+        config.add_command_line(&files::read_if_present(host, COMMAND_LINE)?.unwrap_or_default());
         Ok(config)
     }
 

@@ -8,8 +8,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 
+use crate::host::Host;
+
 /// The file is unpacked here, since only some kernels can do it themselves, and each in one format.
-pub fn load(file: &Path, options: &str) -> Result<()> {
+pub fn load(_: &Host, file: &Path, options: &str) -> Result<()> {
     let image = unpack(file).with_context(|| format!("reading {}", file.display()))?;
     match nix::kmod::init_module(&image, &CString::new(options)?) {
         Ok(()) | Err(Errno::EEXIST) => Ok(()),

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use crate::exit::NotReady;
-use crate::host::files;
+use crate::host::{Host, files};
+use crate::problem::Problem;
 
 /// The second is NixOS's.
 const ROOTS: [&str; 3] = ["/lib/modules", "/run/booted-system/kernel-modules/lib/modules", "/usr/lib/modules"];
@@ -24,14 +24,19 @@ fn release() -> Result<String> {
         .into_owned())
 }
 
-fn running_kernels_folder() -> Result<Option<PathBuf>> {
+fn running_kernels_folder(host: &Host) -> Result<Option<PathBuf>> {
     let release = release()?;
-    Ok(ROOTS.iter().map(|root| Path::new(root).join(&release)).find(|folder| folder.is_dir()))
+    for folder in ROOTS.map(|root| Path::new(root).join(&release)) {
+        if files::is_folder(host, &folder)? {
+            return Ok(Some(folder));
+        }
+    }
+    Ok(None)
 }
 
-pub fn is_built_in(name: &str) -> Result<bool> {
-    let Some(folder) = running_kernels_folder()? else { return Ok(false) };
-    let listed = files::read_if_present(folder.join("modules.builtin"))?.unwrap_or_default();
+pub fn is_built_in(host: &Host, name: &str) -> Result<bool> {
+    let Some(folder) = running_kernels_folder(host)? else { return Ok(false) };
+    let listed = files::read_if_present(host, folder.join("modules.builtin"))?.unwrap_or_default();
     Ok(listed.lines().any(|file| module_name(Path::new(file)) == name))
 }
 
@@ -41,46 +46,47 @@ pub fn module_name(file: &Path) -> String {
 
 impl Index {
     /// `wanted` is only for the message.
-    pub fn read(wanted: &str) -> Result<Self> {
+    pub fn read(host: &Host, wanted: &str) -> Result<Self> {
         // Removing a kernel can leave its folder behind, with nothing of use in it.
-        if let Some(folder) = running_kernels_folder()? {
-            if let Some(dependencies) = files::read_if_present(folder.join(DEPENDENCIES))? {
+        if let Some(folder) = running_kernels_folder(host)? {
+            if let Some(dependencies) = files::read_if_present(host, folder.join(DEPENDENCIES))? {
                 return Ok(Self { folder, dependencies });
             }
-            if folder.join("kernel").is_dir() {
-                let message = format!(
-                    "cannot load {wanted}: {} has no {DEPENDENCIES}. Run `depmod` on the host.",
-                    folder.display()
-                );
-                return Err(NotReady::because(message));
+            if files::is_folder(host, folder.join("kernel"))? {
+                let cause = format!("cannot load {wanted}: {} has no {DEPENDENCIES}", folder.display());
+                bail!(Problem::not_ready(cause, "Run `depmod` on the host."));
             }
         }
         let missing = format!("the host has no modules for its running kernel {}", release()?);
-        let installed = files::list(ROOTS[0])?.into_iter().filter(|folder| folder.join(DEPENDENCIES).exists());
-        let others: Vec<String> = installed.map(|folder| files::name_of(&folder)).collect();
-        Err(if others.is_empty() {
-            NotReady::because(format!(
-                "cannot load {wanted}: {missing}. Install that kernel's modules package or, if the node is a container, \
+        let mut others = Vec::new();
+        for folder in files::list(host, ROOTS[0])? {
+            if files::exists(host, folder.join(DEPENDENCIES))? {
+                others.push(files::name_of(&folder));
+            }
+        }
+        if others.is_empty() {
+            let cure = format!(
+                "Install that kernel's modules package or, if the node is a container, \
                  load {wanted} on the machine that runs it."
-            ))
-        } else {
-            NotReady::until_reboot(format!(
-                "cannot load {wanted}: a reboot is due, since {missing}, only for {}. Reboot, then run nfsprep again.",
-                others.join(", ")
-            ))
-        })
+            );
+            bail!(Problem::not_ready(format!("cannot load {wanted}: {missing}"), cure));
+        }
+        let cause = format!("cannot load {wanted}: a reboot is due, since {missing}, only for {}", others.join(", "));
+        bail!(Problem::until_reboot(cause, "Reboot, then run nfsprep again."))
     }
 
     /// The module's file last, after those that it needs.
     pub fn files_to_load(&self, name: &str) -> Result<Vec<PathBuf>> {
         let mut rows = self.dependencies.lines().filter_map(|line| line.split_once(':'));
         let (file, needs) = rows.find(|(file, _)| module_name(Path::new(file)) == name).ok_or_else(|| {
-            NotReady::because(format!(
-                "this kernel has no {name}: it is neither built in nor a module in {}. Install the kernel's extra modules \
-                 (on Ubuntu, linux-modules-extra-{}), or boot a kernel that has it. The client role does not need it.",
-                self.folder.display(),
-                files::name_of(&self.folder),
-            ))
+            Problem::not_ready(
+                format!("this kernel has no {name}: it is neither built in nor a module in {}", self.folder.display()),
+                format!(
+                    "Install the kernel's extra modules (on Ubuntu, linux-modules-extra-{}), or boot a kernel that \
+                     has it. The client role does not need it.",
+                    files::name_of(&self.folder),
+                ),
+            )
         })?;
         Ok(needs.split_whitespace().rev().chain([file]).map(|file| self.folder.join(file)).collect())
     }

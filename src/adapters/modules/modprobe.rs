@@ -4,48 +4,58 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::exit::NotReady;
+use super::refusal;
 use crate::host::{Host, RUN_DIR, files, program, sysctl};
+use crate::problem::Problem;
 
 /// A modprobe is killed when the module crashes in the kernel, and a second try can hang the node. The note lies
 /// under `/run`, so it outlives a restarted pod and ends at reboot.
 const KILLED_NOTE: &str = "/run/nfsprep/modprobe-killed";
 
-pub fn find() -> Result<Option<PathBuf>> {
+pub fn find(host: &Host) -> Result<Option<PathBuf>> {
     // Hardened hosts point the kernel at `/bin/true` or at nothing, to stop modules from loading on demand.
-    let kernels = sysctl::read("kernel.modprobe")?.map(PathBuf::from);
-    Ok(kernels
-        .filter(|path| path.ends_with("modprobe") && program::is_executable(path))
-        .or_else(|| program::find("modprobe")))
+    let kernels = sysctl::read(host, "kernel.modprobe")?.map(PathBuf::from).filter(|path| path.ends_with("modprobe"));
+    match program::first_executable(host, kernels)? {
+        Some(path) => Ok(Some(path)),
+        None => program::find(host, "modprobe"),
+    }
 }
 
 pub fn run(host: &Host, modprobe: &Path, name: &str) -> Result<()> {
     let finished = program::run(host, modprobe, &[name])?;
     if finished.status.signal().is_some() {
-        files::create_folder(Path::new(RUN_DIR))?;
-        files::replace(Path::new(KILLED_NOTE), &fingerprint(modprobe)?, 0o644)?;
-        return Err(killed(&format!("`modprobe {name}` was killed ({})", finished.status)));
+        let what = format!("`modprobe {name}` was killed ({})", finished.status);
+        let noted = files::create_folder(host, Path::new(RUN_DIR))
+            .and_then(|()| files::replace(host, Path::new(KILLED_NOTE), &fingerprint(modprobe)?, 0o644));
+        match noted {
+            Ok(()) => bail!(killed(&what)),
+            Err(error) => bail!(Problem::not_ready(
+                format!("{what}, and nothing keeps the next run from trying again: {error:#}"),
+                "Look in `dmesg` for a kernel fault or a lack of memory, then reboot.",
+            )),
+        }
     }
     if !finished.status.success() {
-        return Err(super::explain_refusal(name, &format!("{} ({})", finished.output, finished.status)));
+        bail!(refusal::explain(name, &format!("{} ({})", finished.output, finished.status)));
     }
     Ok(())
 }
 
-pub fn ensure_never_killed(modprobe: &Path) -> Result<()> {
-    if files::read_if_present(KILLED_NOTE)? == Some(fingerprint(modprobe)?) {
-        return Err(killed("modprobe was killed earlier in this boot"));
+pub fn ensure_never_killed(host: &Host, modprobe: &Path) -> Result<()> {
+    if files::read_if_present(host, KILLED_NOTE)? == Some(fingerprint(modprobe)?) {
+        bail!(killed("modprobe was killed earlier in this boot"));
     }
     Ok(())
 }
 
-fn killed(what: &str) -> anyhow::Error {
-    NotReady::because(format!(
-        "{what}, and is not tried again. Look in `dmesg` for a kernel fault or a lack of memory, then reboot, \
+fn killed(what: &str) -> Problem {
+    let cure = format!(
+        "Look in `dmesg` for a kernel fault or a lack of memory, then reboot, \
          or remove {KILLED_NOTE} to allow another try."
-    ))
+    );
+    Problem::not_ready(format!("{what}, and is not tried again"), cure)
 }
 
 /// A modprobe that was replaced since deserves a try of its own.

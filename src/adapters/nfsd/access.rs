@@ -2,14 +2,18 @@
 //! short-lived mount is no exception. So while threads run, a mount that exists is borrowed, and none is made.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Control, MOUNT_POINT};
+use super::control::{Control, MOUNT_POINT};
+use super::netlink;
 use crate::adapters::rpc::NFS_PORT;
 use crate::host::process::{self, Process};
-use crate::host::{files, mounts, sockets};
+use crate::host::{Host, files, mounts, sockets};
+
+/// Before Linux 6.9 and its backports, only the machine's first network has this file.
+const STATISTICS: &str = "/proc/net/rpc/nfsd";
 
 pub enum Access {
     /// The module is not loaded. Mounting would load it.
@@ -19,63 +23,73 @@ pub enum Access {
     ThreadsWithoutMount,
 }
 
-/// Whether the kernel has the file system, from a module or built in.
-pub fn is_registered() -> bool {
-    Path::new("/proc/net/rpc/nfsd").exists()
+impl Access {
+    /// Whether the server is that of an `nfsprep serve`, which always has a mount.
+    pub fn has_owner(&self) -> Result<bool> {
+        if let Self::Open(control) = self { control.has_owner() } else { Ok(false) }
+    }
 }
 
-/// The user-space half of a kernel server in this network, be it the host's or a container's.
-pub fn server_daemon() -> Result<Option<Process>> {
-    process::find(|process| {
-        ["rpc.mountd", "nfsv4.exportd"].contains(&process.name.as_str()) && process.is_in_our_network()
-    })
+/// Whether the kernel has the file system, from a module or built in.
+pub fn is_registered(host: &Host) -> Result<bool> {
+    let known = files::read_if_present(host, "/proc/filesystems")?.unwrap_or_default();
+    Ok(known.lines().any(|line| line.ends_with("\tnfsd")))
 }
 
 /// `daemon`, if one is known, is where a container's mount is looked for first.
-pub fn access(daemon: Option<&Process>) -> Result<Access> {
-    if !is_registered() {
+pub fn access(host: &Host, daemon: Option<&Process>) -> Result<Access> {
+    if !is_registered(host)? {
         return Ok(Access::NoModule);
     }
-    let daemons_mount = || Control::at(&daemon?.path("root/proc/fs/nfsd"));
-    if let Some(control) = Control::at(Path::new(MOUNT_POINT)).or_else(daemons_mount) {
-        return Ok(Access::Open(control));
-    }
-    if has_threads_in_any_network()? {
-        if let Some(control) = borrow_any_mount()? {
+    for path in [MOUNT_POINT.into()].into_iter().chain(daemon.map(|daemon| daemon.path("root/proc/fs/nfsd"))) {
+        if let Some(control) = Control::at(host, &path)? {
             return Ok(Access::Open(control));
         }
-        if !sockets::listeners_on(NFS_PORT)?.is_empty() {
+    }
+    // A server that needs no mount was started over netlink, which therefore knows of it, whatever its port.
+    let by_netlink = netlink::is_serving(host)?;
+    if by_netlink.map_or_else(|| may_have_threads(host), Ok)? {
+        if let Some(control) = find_mount(host, |_, _| Ok(true))? {
+            return Ok(Access::Open(control));
+        }
+        if by_netlink.is_some() || !sockets::listeners_on(host, NFS_PORT)?.is_empty() {
             return Ok(Access::ThreadsWithoutMount);
         }
     }
-    Control::detached().map(Access::Open)
+    Control::detached(host).map(Access::Open)
 }
 
-pub fn has_threads_in_any_network() -> Result<bool> {
-    let statistics = files::read_if_present("/proc/net/rpc/nfsd")?.unwrap_or_default();
-    Ok(statistics.lines().any(|line| line.starts_with("th ") && !line.starts_with("th 0 ")))
-}
-
-fn borrow_any_mount() -> Result<Option<Control>> {
-    Ok(mounts_in_our_network()?
-        .find_map(|(process, path)| Control::at(&process.path("root").join(path.strip_prefix("/").ok()?))))
+/// False only if the kernel says that there are none, in any network.
+pub fn may_have_threads(host: &Host) -> Result<bool> {
+    match files::read_if_present(host, STATISTICS)? {
+        Some(statistics) => Ok(!statistics.lines().any(|line| line.starts_with("th 0 "))),
+        None => is_registered(host),
+    }
 }
 
 /// A container has a `/proc` of its own, so a mount under it is none that it inherited from the host.
-pub fn is_mounted_in_a_container() -> Result<bool> {
-    Ok(mounts_in_our_network()?.any(|(process, path)| path == Path::new(MOUNT_POINT) && !process.is_the_hosts()))
+pub fn is_mounted_in_a_container(host: &Host) -> Result<bool> {
+    let is_its_own =
+        |process: &Process, path: &Path| Ok(path == Path::new(MOUNT_POINT) && !process.is_the_hosts(host)?);
+    Ok(find_mount(host, is_its_own)?.is_some())
 }
 
-/// Each mount of nfsd, with a process that sees it there. They are found in the mount tables: looking for them under
-/// every process's root would block on a root that is a hung NFS mount.
-fn mounts_in_our_network() -> Result<impl Iterator<Item = (Process, PathBuf)>> {
-    let mut views = HashSet::new();
-    let one_of_each_view = process::all()?.filter(move |process| {
-        let view = ["ns/mnt", "root"].map(|entry| files::identity(process.path(entry)).ok());
-        process.is_in_our_network() && views.insert(view)
-    });
-    Ok(one_of_each_view.flat_map(|process| {
-        let found = mounts::read(process.path("mountinfo"), |kind| kind == "nfsd").unwrap_or_default();
-        found.into_iter().map(move |mount| (process.clone(), mount.mount_point))
-    }))
+/// Mounts are found in the mount tables: looking for them under every process's root would block on a root that is a
+/// hung NFS mount. Only root's processes count, since any other could have put anything in the mount's place.
+fn find_mount(host: &Host, is_wanted: impl Fn(&Process, &Path) -> Result<bool>) -> Result<Option<Control>> {
+    let (mut views, mut found) = (HashSet::new(), None);
+    process::find(host, |process| {
+        let view = (process.identity_of(host, "ns/mnt")?, process.identity_of(host, "root")?);
+        if views.contains(&view) || !process.is_in_our_network(host)? || !process.is_roots(host)? {
+            return Ok(false);
+        }
+        views.insert(view);
+        for mount in mounts::of_process(host, process, |kind| kind == "nfsd")? {
+            if found.is_none() && is_wanted(process, &mount.mount_point)? {
+                found = Control::at(host, &process.path(&format!("root{}", mount.mount_point.display())))?;
+            }
+        }
+        Ok(found.is_some())
+    })?;
+    Ok(found)
 }

@@ -1,18 +1,21 @@
 //! The `nfsd` file system: mounting it, and the files that set up the server.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::fstatfs;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
-use super::Versions;
+use super::versions::Versions;
+use crate::host::{Host, files};
+use crate::problem::{Cure, Problem};
 
 pub const MOUNT_POINT: &str = "/proc/fs/nfsd";
 const NFSD_MAGIC: i64 = 0x6e66_7364;
@@ -20,47 +23,53 @@ const NFSD_MAGIC: i64 = 0x6e66_7364;
 /// An open mount of the file system, which keeps it alive.
 pub struct Control(OwnedFd);
 
-pub fn is_mounted_on_host() -> bool {
-    Control::at(Path::new(MOUNT_POINT)).is_some()
+pub fn is_mounted_on_host(host: &Host) -> Result<bool> {
+    Ok(Control::at(host, Path::new(MOUNT_POINT))?.is_some())
 }
 
-pub fn mount_on_host() -> Result<()> {
+pub fn mount_on_host(_: &Host) -> Result<()> {
     mount(Some("nfsd"), MOUNT_POINT, Some("nfsd"), MsFlags::empty(), None::<&str>)
         .with_context(|| format!("mounting {MOUNT_POINT}"))
 }
 
 /// Removes every mount that is stacked there, unless a server has started since the plan was made.
-pub fn unmount_from_host() -> Result<()> {
-    while let Some(control) = Control::at(Path::new(MOUNT_POINT)) {
+pub fn unmount_from_host(host: &Host) -> Result<()> {
+    while let Some(control) = Control::at(host, Path::new(MOUNT_POINT))? {
         ensure!(
             !control.is_serving()?,
-            "a server has just started, so {MOUNT_POINT} stays mounted. Run nfsprep again."
+            Problem::new(format!("a server has just started, so {MOUNT_POINT} stays mounted"), "Run nfsprep again.")
         );
         drop(control);
-        umount2(MOUNT_POINT, MntFlags::empty()).map_err(|error| {
-            anyhow!("cannot unmount {MOUNT_POINT}: {error}. End whatever has it open, and run nfsprep again.")
-        })?;
+        umount2(MOUNT_POINT, MntFlags::empty())
+            .with_context(|| format!("cannot unmount {MOUNT_POINT}"))
+            .cure("End whatever has it open, and run nfsprep again.")?;
     }
     Ok(())
 }
 
 impl Control {
     /// `None` unless nfsd is mounted there.
-    pub fn at(path: &Path) -> Option<Self> {
-        let folder = open(path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
-        (fstatfs(&folder).ok()?.filesystem_type().0 == NFSD_MAGIC).then_some(Self(folder))
+    pub fn at(_: &Host, path: &Path) -> Result<Option<Self>> {
+        let looking = || format!("looking for nfsd at {}", path.display());
+        let folder = match open(path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()) {
+            // The last is for a path through a process that has just ended.
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ESRCH) => return Ok(None),
+            folder => folder.with_context(looking)?,
+        };
+        Ok((fstatfs(&folder).with_context(looking)?.filesystem_type().0 == NFSD_MAGIC).then_some(Self(folder)))
     }
 
     /// A mount that no namespace sees, and that ends with this value even if the process is killed.
     /// Only for when no threads run, or they are to be stopped.
-    pub fn detached() -> Result<Self> {
+    pub fn detached(_: &Host) -> Result<Self> {
         let mounted = fsopen("nfsd", FsOpenFlags::FSOPEN_CLOEXEC).and_then(|context| {
             fsconfig_create(&context)?;
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
         });
-        mounted.map(Self).map_err(|error| {
-            anyhow!("cannot mount nfsd detached: {error}. That takes Linux 5.2; on an older one, first run `mount -t nfsd nfsd {MOUNT_POINT}`.")
-        })
+        mounted
+            .map(Self)
+            .context("cannot mount nfsd detached")
+            .cure(format!("That takes Linux 5.2; on an older one, first run `mount -t nfsd nfsd {MOUNT_POINT}`."))
     }
 
     pub fn read(&self, name: &str) -> Result<String> {
@@ -88,15 +97,41 @@ impl Control {
         Ok(self.threads()? > 0 || !self.read("portlist")?.trim().is_empty())
     }
 
+    /// Whether an `nfsprep serve` owns this network's server. It holds a lock on `threads`, which dies with it.
+    pub fn has_owner(&self) -> Result<bool> {
+        match self.open("threads", OFlag::O_RDONLY).context("opening nfsd's threads")?.try_lock_shared() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error).context("asking who owns nfsd"),
+        }
+    }
+
+    /// The addresses of its NFSv4 clients. The kernel lists them from Linux 5.3.
+    pub fn v4_clients(&self, host: &Host) -> Result<Vec<String>> {
+        let mut addresses = Vec::new();
+        for client in files::list(host, format!("/proc/thread-self/fd/{}/clients", self.0.as_raw_fd()))? {
+            let details = files::read_if_present(host, client.join("info"))?.unwrap_or_default();
+            let address = details.lines().find_map(|line| line.strip_prefix("address: ")?.rsplit_once(':'));
+            addresses.extend(address.map(|(address, _port)| address.trim_matches('"').to_owned()));
+        }
+        addresses.sort();
+        addresses.dedup();
+        Ok(addresses)
+    }
+
     pub fn versions(&self) -> Result<Versions> {
         self.read("versions")?.parse().map_err(|error| anyhow!("reading nfsd's versions: {error}"))
     }
 
     pub fn set_versions(&self, versions: Versions) -> Result<()> {
-        self.write("versions", &versions.to_kernel_command()).map_err(|error| match error.kind() {
-            std::io::ErrorKind::ResourceBusy => anyhow!("an NFS server has just started, and must stop before its versions can change"),
-            _ => anyhow!("the kernel refuses the versions {versions}: {error}. Leave out of --nfs-versions what it was built without, as most are version 2."),
-        })
+        match self.write("versions", &versions.to_kernel_command()) {
+            Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => {
+                bail!("an NFS server has just started, and must stop before its versions can change")
+            }
+            written => written
+                .with_context(|| format!("the kernel refuses the versions {versions}"))
+                .cure("Leave out of --nfs-versions what it was built without, as most are version 2."),
+        }
     }
 
     pub fn stop_threads(&self) -> Result<()> {

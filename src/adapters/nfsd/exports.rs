@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::USUAL_STATE_DIR;
+use super::daemon::USUAL_STATE_DIR;
 use crate::host::process::Process;
 use crate::host::{Host, files, mounts};
+use crate::input;
 
 #[derive(Debug, PartialEq)]
 pub struct Exported {
@@ -21,8 +22,8 @@ pub struct Exported {
 pub fn read(host: &Host, daemon: &Process) -> Result<Vec<Exported>> {
     let table = daemon.path(&format!("root{USUAL_STATE_DIR}/etab"));
     let table =
-        host.in_callers_root(Duration::from_secs(10), move || files::if_present(files::read_bounded(&table), &table))?;
-    let mounts = mounts::read(daemon.path("mountinfo"), |_| true)?;
+        host.in_callers_root(Duration::from_secs(10), move |_| files::if_present(input::read_bounded(&table), &table))?;
+    let mounts = mounts::of_process(host, daemon, |_| true)?;
     let file_system = |path: &Path| mounts::containing(&mounts, path).map(|mount| mount.fs_type.clone());
     Ok(parse(&table.unwrap_or_default(), file_system))
 }
@@ -45,7 +46,10 @@ fn parse(table: &str, file_system: impl Fn(&Path) -> Option<String>) -> Vec<Expo
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn the_export_table_gives_paths_clients_and_fsid() {
@@ -55,10 +59,22 @@ mod tests {
         assert_eq!(found, [("/srv/my data", "10.0.0.0/8", true, "nfs4"), ("/mnt/b", "*", false, "unknown")]);
     }
 
-    #[test]
-    fn a_fuzzed_table_gives_at_most_one_export_a_line() {
-        crate::fuzz::mutations(&["/a\\040b\t*(rw,fsid=0)\n/c\t10.0.0.0/8(ro)\n"], |text| {
-            assert!(parse(text, |_| None).len() <= text.lines().filter(|line| line.contains('(')).count());
-        });
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn a_fuzzed_table_gives_back_what_was_exported(
+            exports in prop::collection::vec((fuzz::path(), r"\*|[a-z0-9./:@]{1,12}", 0..4_usize), 0..8),
+        ) {
+            // Only the middle two have an fsid, one of them first among its options.
+            let options = ["rw,sync", "fsid=0,rw", "ro,fsid=7", "rw,mountpoint=/fsid=1"];
+            let row = |(path, client, choice): &(String, String, usize)| {
+                format!("{}\t{client}({})\n", fuzz::escaped(path), options[*choice])
+            };
+            let found = parse(&exports.iter().map(row).collect::<String>(), |_| None);
+            let found: Vec<_> = found.into_iter().map(|export| (export.path, export.client, export.has_fsid)).collect();
+            let made = exports.into_iter().map(|(path, client, choice)| (path, client, [1, 2].contains(&choice)));
+            prop_assert_eq!(found, made.collect::<Vec<_>>());
+        }
     }
 }

@@ -3,48 +3,94 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::Versions;
-use crate::host::files;
+use super::release::Release;
+use super::versions::Versions;
+use crate::host::{Host, files};
+use crate::problem::Problem;
 
-/// The main file, then its drop-ins: the last word on a key counts.
+/// In the order in which they are read, each followed by its folder of drop-ins.
+const MAIN_FILES: [&str; 2] = ["/usr/etc/nfs.conf", "/etc/nfs.conf"];
+const FIRST_WITH_THE_FILE: Release = Release(2, 1, 1);
+const FIRST_WITH_DROP_INS: Release = Release(2, 5, 3);
+const FIRST_WITHOUT_4_0: Release = Release(2, 9, 1);
+const DEEPEST_INCLUDE: usize = 8;
+
+/// The last word on a key counts.
 #[derive(Default)]
-pub struct NfsConf(HashMap<(String, String), (String, PathBuf)>);
+pub struct NfsConf {
+    /// Of the host's nfs-utils, if that is known.
+    pub release: Option<Release>,
+    values: HashMap<(String, String), (String, PathBuf)>,
+}
+
+/// Gives a file's text, which is empty where there is no file.
+type Reader<'a> = &'a dyn Fn(&Path) -> Result<String>;
 
 impl NfsConf {
-    pub fn read() -> Result<Self> {
-        let mut conf = Self::default();
-        let drop_ins = files::list("/etc/nfs.conf.d")?
-            .into_iter()
-            .filter(|path| path.extension().is_some_and(|end| end == "conf"));
-        for path in ["/etc/nfs.conf".into()].into_iter().chain(drop_ins) {
-            conf.add(&path, &files::read_if_present(&path)?.unwrap_or_default());
+    pub fn read(host: &Host) -> Result<Self> {
+        Self::read_assuming(host, None)
+    }
+
+    /// As it would be if that drop-in held that text.
+    pub fn read_assuming(host: &Host, drop_in: Option<(&Path, &str)>) -> Result<Self> {
+        let mut conf = Self { release: Release::of_nfs_utils(host)?, ..Self::default() };
+        let read = |path: &Path| match drop_in {
+            Some((assumed, text)) if assumed == path => Ok(text.to_owned()),
+            _ => Ok(files::read_if_present(host, path)?.unwrap_or_default()),
+        };
+        for main in MAIN_FILES.into_iter().filter(|_| conf.is_read_at_all()).collect::<Vec<_>>() {
+            conf.add(Path::new(main), "", &read, 0)?;
+            let folder = PathBuf::from(format!("{main}.d"));
+            let mut drop_ins = if conf.has_drop_ins() { files::list(host, &folder)? } else { continue };
+            drop_ins.extend(drop_in.map(|(path, _)| path.to_owned()).filter(|path| path.starts_with(&folder)));
+            drop_ins.sort();
+            for path in drop_ins.iter().filter(|path| is_a_drop_in(path)) {
+                conf.add(path, "", &read, 0)?;
+            }
         }
         Ok(conf)
     }
 
-    fn add(&mut self, path: &Path, text: &str) {
-        let mut section = String::new();
-        for line in text.lines().map(|line| line.split(['#', ';']).next().unwrap_or_default().trim().to_lowercase()) {
+    pub fn is_read_at_all(&self) -> bool {
+        self.release.is_none_or(|release| release >= FIRST_WITH_THE_FILE)
+    }
+
+    pub fn has_drop_ins(&self) -> bool {
+        self.release.is_none_or(|release| release >= FIRST_WITH_DROP_INS)
+    }
+
+    /// An included file begins in the section of the line that includes it.
+    fn add(&mut self, path: &Path, section: &str, read: Reader, depth: usize) -> Result<()> {
+        let circle = || Problem::new(format!("{} includes itself", path.display()), "Remove that `include` line.");
+        ensure!(depth <= DEEPEST_INCLUDE, circle());
+        let mut section = section.to_owned();
+        for line in read(path)?.lines().map(|line| line.split(['#', ';']).next().unwrap_or_default().trim()) {
             if let Some(name) = line.strip_prefix('[') {
-                section = name.trim_end_matches(']').trim().to_owned();
-            } else if let Some((key, value)) = line.split_once('=') {
-                let value = value.trim().trim_matches(['"', '\'']).to_owned();
-                self.0.insert((section.clone(), key.trim().to_owned()), (value, path.to_owned()));
+                section = name.trim_end_matches(']').trim().to_lowercase();
+            } else if let Some((key, value)) = line.split_once('=').filter(|_| !section.is_empty()) {
+                let (key, value) = (key.trim().to_lowercase(), value.trim().trim_matches(['"', '\'']));
+                if key == "include" {
+                    // A leading `-` only silences the warning about a missing file.
+                    self.add(&path.with_file_name(value.trim_start_matches('-')), &section, read, depth + 1)?;
+                } else {
+                    self.values.insert((section.clone(), key), (value.to_lowercase(), path.to_owned()));
+                }
             }
         }
+        Ok(())
     }
 
     /// The value, and the file that gave it.
     pub fn get(&self, section: &str, key: &str) -> Option<&(String, PathBuf)> {
-        self.0.get(&(section.to_owned(), key.to_owned()))
+        self.values.get(&(section.to_owned(), key.to_owned()))
     }
 
     pub fn versions(&self) -> Versions {
-        let switch = |name: &str| {
-            self.get("nfsd", &format!("vers{name}"))
-                .map(|(value, _)| ["1", "t", "true", "y", "yes", "on"].contains(&value.as_str()))
+        let switch = |name: &str| match self.get("nfsd", &format!("vers{name}")) {
+            Some((value, _)) => Some(["1", "t", "true", "y", "yes", "on"].contains(&value.as_str())),
+            None => (name == "4.0" && self.release >= Some(FIRST_WITHOUT_4_0)).then_some(false),
         };
         // A major version comes before its minor ones, which so have the last word, as in rpc.nfsd.
         Versions::NAMED.iter().fold(Versions::V3 | Versions::V4, |on, &(name, version)| match switch(name) {
@@ -57,6 +103,11 @@ impl NfsConf {
     pub fn files_that_set_versions(&self) -> impl Iterator<Item = &PathBuf> {
         Versions::NAMED.iter().filter_map(|(name, _)| self.get("nfsd", &format!("vers{name}"))).map(|(_, path)| path)
     }
+}
+
+fn is_a_drop_in(path: &Path) -> bool {
+    let name = files::name_of(path);
+    name.ends_with(".conf") && !name.starts_with('.')
 }
 
 pub fn section_for(versions: Versions) -> String {
@@ -72,8 +123,43 @@ mod tests {
 
     fn versions_of(texts: &[&str]) -> Versions {
         let mut conf = NfsConf::default();
-        texts.iter().for_each(|text| conf.add(Path::new("nfs.conf"), text));
+        for text in texts {
+            let read = |path: &Path| Ok(if path == Path::new("nfs.conf") { text } else { "" }.to_string());
+            conf.add(Path::new("nfs.conf"), "", &read, 0).unwrap();
+        }
         conf.versions()
+    }
+
+    fn with_includes(main: &str, release: Release) -> Result<Versions> {
+        let read = |path: &Path| {
+            Ok(match path.to_str().unwrap() {
+                "/etc/nfs.conf" => main,
+                "/etc/Site/no3.conf" => "vers3 = n\n[mountd]\n",
+                "/etc/circle.conf" => "include = circle.conf\n",
+                _ => "",
+            }
+            .to_owned())
+        };
+        let mut conf = NfsConf { release: Some(release), ..NfsConf::default() };
+        conf.add(Path::new("/etc/nfs.conf"), "", &read, 0).map(|()| conf.versions())
+    }
+
+    #[test]
+    fn includes_are_followed_and_4_0_is_off_by_default_from_2_9_1() {
+        let (old, new) = (Release(2, 8, 7), Release(2, 9, 1));
+        for (main, release, expected) in [
+            ("[nfsd]\nInclude = Site/no3.conf\nvers4.2 = n\n", old, "4.0,4.1"),
+            ("[nfsd]\ninclude = -/etc/Site/no3.conf\ninclude = -missing\n", old, "4"),
+            ("[nfsd]\ninclude = Site/no3.conf\nvers3 = y\n", old, "3,4"),
+            ("[lockd]\ninclude = Site/no3.conf\n", old, "3,4"),
+            ("", new, "3,4.1,4.2"),
+            ("[nfsd]\nvers4 = y\n", new, "3,4.1,4.2"),
+            ("[nfsd]\nvers4.0 = y\n", new, "3,4"),
+        ] {
+            assert_eq!(with_includes(main, release).unwrap(), expected.parse().unwrap(), "{main:?} {release}");
+        }
+        let circle = with_includes("[nfsd]\ninclude = circle.conf\n", old).unwrap_err();
+        assert!(circle.to_string().starts_with("/etc/circle.conf includes itself"), "{circle}");
     }
 
     #[test]

@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::BitOr;
 use std::str::FromStr;
 
+use crate::input::shorten;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Versions(u8);
 
@@ -13,7 +15,7 @@ impl Versions {
     pub const NONE: Self = Self(0);
     pub const V2: Self = Self(1);
     pub const V3: Self = Self(1 << 1);
-    const V4_0: Self = Self(1 << 2);
+    pub const V4_0: Self = Self(1 << 2);
     const V4_1: Self = Self(1 << 3);
     const V4_2: Self = Self(1 << 4);
     /// Every minor version.
@@ -33,6 +35,12 @@ impl Versions {
 
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
+    }
+
+    /// Such as `3, 4.1, 4.2`.
+    pub fn list(self) -> String {
+        let on = Self::NAMED.iter().filter(|&&(_, version)| version != Self::V4 && self.has_any(version));
+        on.map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
     }
 
     /// What to write to `versions`. It names every version, since the kernel keeps the state of one that is left out.
@@ -65,7 +73,10 @@ impl FromStr for Versions {
         for word in text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()) {
             let name = word.strip_prefix(['+', '-']).unwrap_or(word);
             let Some(&(_, version)) = Self::NAMED.iter().find(|(known, _)| *known == name) else {
-                return Err(format!("{word:?} is none of the NFS versions 2, 3, 4, 4.0, 4.1 and 4.2; {FORMS}"));
+                return Err(format!(
+                    "{:?} is none of the NFS versions 2, 3, 4, 4.0, 4.1 and 4.2; {FORMS}",
+                    shorten(word)
+                ));
             };
             on = match word {
                 // To the kernel, `+4` means every minor version only while none is on.

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::Manager;
-use crate::host::memo::Memo;
+use crate::host::memo::{self, Memo, Stamp};
 use crate::host::{Host, files, program};
+use crate::problem::{Cure, Problem};
 
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 const RPM_FOLDERS: [&str; 2] = ["/var/lib/rpm", "/usr/lib/sysimage/rpm"];
@@ -57,25 +58,30 @@ impl Manager {
             // Only the answer that `watch` gets all day is worth keeping.
             Ok((recorded, if recorded == Recorded::Installed { self.database.files() } else { Vec::new() }))
         };
-        ON_RECORD.with_borrow_mut(|memo| memo.answer(package, find_out))
+        ON_RECORD.with_borrow_mut(|memo| memo.answer(host, package, find_out))
+    }
+
+    /// Differs once any package has been unpacked, installed or removed.
+    pub fn state_of_records(&self, host: &Host) -> Result<Vec<Stamp>> {
+        memo::stamps(host, &self.database.files())
     }
 
     fn look_up(&self, host: &Host, package: &str) -> Result<Recorded> {
         let installed = match self.database {
             Database::Dpkg => {
                 // There is a record for each architecture.
-                let records = dpkg_records()?.into_iter().filter(|(name, _)| name == package);
+                let records = dpkg_records(host)?.into_iter().filter(|(name, _)| name == package);
                 return Ok(records.map(|(_, state)| state).max().unwrap_or(Recorded::Absent));
             }
             Database::Rpm => rpm_has(host, package)?,
             Database::Pacman => {
                 // Each package has a folder called NAME-VERSION-RELEASE.
-                files::list(PACMAN_PACKAGES)?
+                files::list(host, PACMAN_PACKAGES)?
                     .iter()
                     .any(|folder| files::name_of(folder).rsplitn(3, '-').nth(2) == Some(package))
             }
             Database::Apk => {
-                let records = files::read_if_present(APK_INSTALLED)?.unwrap_or_default();
+                let records = files::read_if_present(host, APK_INSTALLED)?.unwrap_or_default();
                 records.lines().any(|line| line.strip_prefix("P:") == Some(package))
             }
         };
@@ -84,33 +90,36 @@ impl Manager {
 }
 
 fn rpm_has(host: &Host, package: &str) -> Result<bool> {
-    let rpm =
-        program::find("rpm").context("the host has no rpm to ask for its packages. Repair its package manager.")?;
+    let rpm = program::find(host, "rpm")?
+        .context("the host has no rpm to ask for its packages")
+        .cure("Repair its package manager.")?;
     let finished = program::run(host, &rpm, &["-q", "--whatprovides", package])?;
-    if !finished.status.success() && !finished.output.contains("no package provides") {
-        bail!(
-            "rpm cannot read its database ({}): {}. Try `rpm --rebuilddb` on the host.",
-            finished.status,
-            finished.output
-        );
+    // With a database that it cannot open, rpm says so, and then that no package provides anything.
+    let is_absent = finished.output.contains("no package provides") && !finished.output.contains("error:");
+    if !finished.status.success() && !is_absent {
+        bail!(Problem::new(
+            format!("rpm cannot read its database ({}): {}", finished.status, finished.output),
+            "Try `rpm --rebuilddb` on the host."
+        ));
     }
     Ok(finished.status.success())
 }
 
 /// What shows that dpkg stopped halfway, if anything does. A dpkg that is still running looks the same.
-pub fn interrupted_dpkg(manager: &Manager) -> Result<Option<String>> {
+pub fn interrupted_dpkg(host: &Host, manager: &Manager) -> Result<Option<String>> {
     if manager.database != Database::Dpkg {
         return Ok(None);
     }
-    let unfinished = dpkg_records()?.into_iter().find(|(_, state)| *state == Recorded::Unfinished);
-    let pending =
-        files::list("/var/lib/dpkg/updates")?.into_iter().find(|path| files::name_of(path).parse::<u32>().is_ok());
+    let unfinished = dpkg_records(host)?.into_iter().find(|(_, state)| *state == Recorded::Unfinished);
+    let pending = files::list(host, "/var/lib/dpkg/updates")?
+        .into_iter()
+        .find(|path| files::name_of(path).parse::<u32>().is_ok());
     Ok(unfinished
         .map(|(name, _)| format!("{name} is not fully installed"))
         .or(pending.map(|path| format!("{} is left over", path.display()))))
 }
 
-fn dpkg_records() -> Result<Vec<(String, Recorded)>> {
+fn dpkg_records(_: &Host) -> Result<Vec<(String, Recorded)>> {
     let records = File::open(DPKG_STATUS).and_then(|file| parse_dpkg_status(BufReader::with_capacity(64 << 10, file)));
     Ok(files::if_present(records, DPKG_STATUS)?.unwrap_or_default())
 }

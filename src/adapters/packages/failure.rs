@@ -17,10 +17,13 @@ pub enum Cause {
 const SIGNS: &[(Cause, &[&str])] = &[
     (Cause::DiskFull, &["no space left", "enough free space", "more space needed", "enough free disk space", "disk quota exceeded"]),
     (Cause::ReadOnly, &["read-only file system"]),
-    (Cause::Locked, &["could not get lock", "unable to lock database", "system management is locked", "can't create transaction lock"]),
+    (Cause::Locked, &[
+        "could not get lock", "unable to lock database", "system management is locked", "can't create transaction lock",
+        "failed to obtain rpm transaction lock",
+    ]),
     (Cause::WouldRemove, &["remove is disabled", "--allowerasing", "unresolvable package conflicts"]),
     (Cause::StaleLists, &[
-        " 404 ", "error: 404", "code: 404", "hash sum mismatch", "unexpected size", "file not found", "cannot be downloaded",
+        " 404 ", "http 404", "error: 404", "code: 404", "hash sum mismatch", "unexpected size", "file not found", "cannot be downloaded",
         "not found on medium", "couldn't open file", "could not open file", "package mentioned in index not found",
     ]),
     (Cause::Network, &[
@@ -28,6 +31,8 @@ const SIGNS: &[(Cause, &[&str])] = &[
         "unable to connect", "failed to connect", "cannot initiate the connection", "connection failed", "connection refused",
         "connection reset", "timed out", "network is unreachable", "network error", "temporary error",
         "bad gateway", "service unavailable", "internal server error", "too many requests",
+        "dns lookup error", "dns: ", "network unreachable", "http 429", "http 500", "http 502", "http 503", "http 504",
+        "gateway timeout", "timeout was reached",
     ]),
     (Cause::UnknownPackage, &[
         "unable to locate package", "no installation candidate", "no match for argument", "no provider of",
@@ -44,24 +49,26 @@ impl Cause {
             .map_or(Self::Other, |(cause, _)| *cause)
     }
 
-    pub fn and_cure(self) -> &'static str {
+    /// The cause in words, and its cure.
+    pub fn explain(self) -> (&'static str, &'static str) {
         match self {
-            Self::DiskFull => "the disk is full. Free some space on the host, then run nfsprep again",
-            Self::ReadOnly => "the disk is read-only. Make it writable, or build the client into the host's image",
-            Self::Locked => "another package manager is running. Wait for it, then run nfsprep again",
+            Self::DiskFull => ("the disk is full", "Free some space on the host, then run nfsprep again."),
+            Self::ReadOnly => ("the disk is read-only", "Make it writable, or build the client into the host's image."),
+            Self::Locked => ("another package manager is running", "Wait for it, then run nfsprep again."),
             Self::WouldRemove => {
-                "it would remove another package, which nfsprep never does. Settle that conflict by hand"
+                ("it would remove another package, which nfsprep never does", "Settle that conflict by hand.")
             }
-            Self::Network => {
-                "the package sources cannot be reached. Check the host's network, or set http_proxy and https_proxy"
-            }
+            Self::Network => (
+                "the package sources cannot be reached",
+                "Check the host's network, or set http_proxy and https_proxy.",
+            ),
             Self::StaleLists => {
-                "a source lacks a file that it should have, even after a refresh. Check the host's package sources"
+                ("a source lacks a file that it should have, even after a refresh", "Check the host's package sources.")
             }
             Self::UnknownPackage => {
-                "no source offers it. Check the host's package sources, or name another with --package"
+                ("no source offers it", "Check the host's package sources, or name another with --package.")
             }
-            Self::Other => "the package manager failed. Cure what it reports, then run nfsprep again",
+            Self::Other => ("the package manager failed", "Cure what it reports, then run nfsprep again."),
         }
     }
 }
@@ -83,6 +90,11 @@ mod tests {
             ("E: Packages need to be removed but remove is disabled.", Cause::WouldRemove),
             ("E: Unable to locate package nfs-common", Cause::UnknownPackage),
             ("error: target not found: nfs-utils", Cause::UnknownPackage),
+            ("WARNING: fetching http://a/main: DNS lookup error\n  nfs-utils (no such package):", Cause::Network),
+            ("WARNING: fetching http://a: DNS: transient error (try again later)\nno such package", Cause::Network),
+            ("ERROR: nfs-utils-2.6.4-r5: HTTP 404: Not Found", Cause::StaleLists),
+            ("WARNING: updating http://a/main: HTTP 504: Gateway Timeout\nno such package", Cause::Network),
+            ("Failed to obtain rpm transaction lock. Another transaction is in progress.", Cause::Locked),
             ("E: Sub-process /usr/bin/dpkg returned an error code (1)", Cause::Other),
         ] {
             assert_eq!(Cause::of(output), expected, "{output}");

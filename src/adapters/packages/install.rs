@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::failure::Cause;
 use super::runner::{self, Outcome};
 use super::{Manager, Recorded, System};
 use crate::adapters::systemd::Ended;
-use crate::host::{Host, program};
+use crate::host::{Host, files, program};
+use crate::problem::Problem;
 
 pub const DPKG_REPAIR: [&str; 3] = ["dpkg", "--configure", "-a"];
 
@@ -22,17 +23,17 @@ const LINES_SHOWN: usize = 8;
 
 /// Waits for an install that an earlier nfsprep left running. The caller holds the lock of the job that installs.
 pub fn join_running_install(host: &Host) -> Result<()> {
-    if !runner::is_under_way() {
+    if !runner::is_under_way(host)? {
         return Ok(());
     }
     runner::join_unit(host)?;
     // One that ran as a child is known only by the locks that it holds.
-    if runner::is_under_way()
-        && let System::Managed(manager) = System::detect()?
+    if runner::is_under_way(host)?
+        && let System::Managed(manager) = System::detect(host)?
     {
         manager.wait_for_locks(host)?;
     }
-    runner::forget()
+    runner::forget(host)
 }
 
 pub struct Installer<'a> {
@@ -47,7 +48,7 @@ impl Installer<'_> {
 
     /// `is_done` decides, not the exit code: managers exit 0 having done nothing, and above 0 over a mere dead source.
     pub fn install(&self, package: &str, is_done: impl Fn() -> Result<bool>) -> Result<()> {
-        ensure_room().with_context(|| format!("cannot install {package}"))?;
+        ensure_room(self.host).with_context(|| format!("cannot install {package}"))?;
         let mut pauses = NETWORK_PAUSES.into_iter();
         let mut refresh = None;
         loop {
@@ -69,24 +70,26 @@ impl Installer<'_> {
                 (Some(_), Cause::Network) => pauses.next(),
                 (Some(_), _) => None,
             };
-            let failure = || format!("cannot install {package}: {}", explain(cause, blamed));
-            let Some(pause) = pause else { return Err(anyhow!(failure())) };
-            self.host.pause("the network", pause).with_context(failure)?;
+            let failure = explain(&format!("cannot install {package}"), cause, blamed);
+            let Some(pause) = pause else { bail!(failure) };
+            self.host.pause("the network", pause).context(failure.cause)?;
             // Its failure is not yet ours: one dead source among good ones does no harm.
             refresh = Some(self.run_manager(self.manager.refresh)?);
         }
     }
 
     pub fn repair_dpkg(&self) -> Result<()> {
-        let dpkg = program::find(DPKG_REPAIR[0]).context("the host has no dpkg")?;
+        let dpkg = program::find(self.host, DPKG_REPAIR[0])?.context("the host has no dpkg")?;
         let outcome = self.run(&dpkg, &[&["--force-confold"], &DPKG_REPAIR[1..]].concat())?;
-        ensure!(outcome.ended == Ended::Exited(0), "cannot repair dpkg: {}", explain(cause_of(&outcome), &outcome));
+        ensure!(outcome.ended == Ended::Exited(0), explain("cannot repair dpkg", cause_of(&outcome), &outcome));
         Ok(())
     }
 
     fn run_manager(&self, arguments: &[&str]) -> Result<Outcome> {
-        let program =
-            self.manager.program().with_context(|| format!("the host has no {}", self.manager.programs[0]))?;
+        let program = self
+            .manager
+            .program(self.host)?
+            .with_context(|| format!("the host has no {}", self.manager.programs[0]))?;
         self.run(&program, &[self.manager.options, arguments].concat())
     }
 
@@ -132,30 +135,35 @@ fn went_wrong(refresh: &Outcome) -> bool {
         }
 }
 
-fn explain(cause: Cause, outcome: &Outcome) -> String {
-    let summary = match (outcome.ended, cause) {
+fn explain(failure: &str, cause: Cause, outcome: &Outcome) -> Problem {
+    let killed;
+    let (why, cure) = match (outcome.ended, cause) {
         (Ended::Killed(signal), _) => {
-            format!("the package manager was killed by signal {signal}. Look in `dmesg` for a lack of memory")
+            killed = format!("the package manager was killed by signal {signal}");
+            (killed.as_str(), "Look in `dmesg` for a lack of memory.")
         }
         (Ended::Exited(0), Cause::Other) => {
-            "the package manager succeeded, yet it is not in working order. Check --package".to_owned()
+            ("the package manager succeeded, yet it is not in working order", "Check --package.")
         }
-        (Ended::Exited(_), cause) => cause.and_cure().to_owned(),
+        (Ended::Exited(_), cause) => cause.explain(),
     };
     let end = &outcome.output[outcome.output.len().saturating_sub(LINES_SHOWN)..];
-    format!("{summary}. Its output ends:\n{}", end.join("\n"))
+    Problem::new(format!("{failure}: {why}"), format!("{cure} Its output ends:\n{}", end.join("\n")))
 }
 
-fn ensure_room() -> Result<()> {
-    for folder in ["/usr", "/var/lib"].into_iter().filter(|folder| Path::new(folder).is_dir()) {
-        let disk = statvfs(folder).with_context(|| format!("measuring {folder}"))?;
-        ensure!(!disk.flags().contains(FsFlags::ST_RDONLY), "{folder}: {}.", Cause::ReadOnly.and_cure());
-        let free = (disk.blocks_available() * disk.fragment_size()) >> 20;
-        ensure!(
-            free >= LEAST_FREE_MIB,
-            "{folder} has {free} of the {LEAST_FREE_MIB} MiB needed: {}.",
-            Cause::DiskFull.and_cure()
-        );
+fn ensure_room(host: &Host) -> Result<()> {
+    let problem = |place: String, cause: Cause| {
+        let (why, cure) = cause.explain();
+        Problem::new(format!("{place}: {why}"), cure)
+    };
+    for folder in ["/usr", "/var/lib"] {
+        if files::is_folder(host, folder)? {
+            let disk = statvfs(folder).with_context(|| format!("measuring {folder}"))?;
+            ensure!(!disk.flags().contains(FsFlags::ST_RDONLY), problem(folder.to_owned(), Cause::ReadOnly));
+            let free = (disk.blocks_available() * disk.fragment_size()) >> 20;
+            let shortage = format!("{folder} has {free} of the {LEAST_FREE_MIB} MiB needed");
+            ensure!(free >= LEAST_FREE_MIB, problem(shortage, Cause::DiskFull));
+        }
     }
     Ok(())
 }

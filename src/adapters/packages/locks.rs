@@ -31,22 +31,22 @@ impl Lock {
                     return Ok(None);
                 }
                 // The kernel gives no PID for a holder in another PID namespace, as a chroot's usually is.
-                let by_pid = Process::with_pid(probe.l_pid).filter(|_| !host.chrooted);
-                Ok(Some(describe(path, by_pid, "another process")))
+                let by_pid = Process::with_pid(host, probe.l_pid)?.filter(|_| !host.chrooted);
+                describe(host, path, by_pid, "another process").map(Some)
             }
-            Self::File(path) => Ok(Path::new(path)
-                .exists()
-                .then(|| describe(path, None, "no running process (if none should, remove it by hand)"))),
+            Self::File(path) => files::exists(host, path)?
+                .then(|| describe(host, path, None, "no running process (if none should, remove it by hand)"))
+                .transpose(),
         }
     }
 }
 
-fn describe(path: &str, holder: Option<Process>, otherwise: &str) -> String {
+fn describe(host: &Host, path: &str, holder: Option<Process>, otherwise: &str) -> Result<String> {
     let has_it_open = |process: &Process| {
-        process.pid != std::process::id() as i32 && process.open_files().any(|open| open == Path::new(path))
+        Ok(process.pid != std::process::id() as i32 && process.has_open(host, |open| open == Path::new(path))?)
     };
-    let holder = holder.or_else(|| process::all().ok()?.find(has_it_open));
-    format!("{path}, held by {}", holder.map_or(otherwise.to_owned(), |holder| holder.to_string()))
+    let holder = if holder.is_some() { holder } else { process::find(host, has_it_open)? };
+    Ok(format!("{path}, held by {}", holder.map_or(otherwise.to_owned(), |holder| holder.to_string())))
 }
 
 impl Manager {

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
+
 use super::database::Database;
 use super::locks::Lock;
 use crate::host::os_release::OsRelease;
-use crate::host::program;
+use crate::host::{Host, files, program};
 
 #[derive(Debug, PartialEq)]
 pub struct Manager {
@@ -148,14 +150,14 @@ impl System {
         manager.map_or(Self::Unknown, Self::Managed)
     }
 
-    pub fn detect() -> anyhow::Result<Self> {
-        Ok(Self::of(&OsRelease::read()?, std::path::Path::new("/run/ostree-booted").exists()))
+    pub fn detect(host: &Host) -> Result<Self> {
+        Ok(Self::of(&OsRelease::read(host)?, files::exists(host, "/run/ostree-booted")?))
     }
 }
 
 impl Manager {
-    pub fn program(&self) -> Option<PathBuf> {
-        self.programs.iter().find_map(|name| program::find(name))
+    pub fn program(&self, host: &Host) -> Result<Option<PathBuf>> {
+        self.programs.iter().find_map(|name| program::find(host, name).transpose()).transpose()
     }
 }
 

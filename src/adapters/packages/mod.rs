@@ -7,6 +7,7 @@ mod locks;
 mod managers;
 mod proxy;
 mod runner;
+mod scratch;
 
 pub use self::database::{Recorded, interrupted_dpkg};
 pub use self::install::{DPKG_REPAIR, Installer, join_running_install};

@@ -10,14 +10,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::proxy;
+use super::scratch::Scratch;
 use crate::adapters::systemd::{Ended, Systemd, Transient};
-use crate::host::{Host, RUN_DIR, files, program};
+use crate::host::{Host, files, program};
+use crate::problem::{Kind, Problem};
 
 const UNIT: &str = "nfsprep-install.service";
-/// Only root can read these two, since they may hold a proxy's credentials. They exist from just before a command
-/// starts until an nfsprep has seen it end.
-const LOG: &str = "/run/nfsprep/install.log";
-const ENVIRONMENT_FILE: &str = "/run/nfsprep/install.env";
 const LINES_KEPT: usize = 200;
 
 pub struct Outcome {
@@ -27,8 +25,8 @@ pub struct Outcome {
 }
 
 /// Whether a command was started that no nfsprep has seen end.
-pub fn is_under_way() -> bool {
-    Path::new(LOG).exists()
+pub fn is_under_way(host: &Host) -> Result<bool> {
+    Ok(Scratch::find(host)?.is_some())
 }
 
 pub fn run(host: &Host, command: &[String], environment: &[(&str, &str)]) -> Result<Outcome> {
@@ -36,75 +34,103 @@ pub fn run(host: &Host, command: &[String], environment: &[(&str, &str)]) -> Res
     let fixed =
         program::ENVIRONMENT.iter().chain(environment).map(|(name, value)| (name.to_string(), value.to_string()));
     let environment: Vec<(String, String)> = fixed.chain(proxy::variables()).collect();
-    let systemd = Systemd::of(host).filter(|systemd| {
-        let fall_back =
-            |error: &anyhow::Error| tracing::warn!("{}: running the package manager as a child: {error:#}", host.name);
-        systemd.unit(UNIT).inspect_err(fall_back).is_ok()
-    });
-    files::create_folder(Path::new(RUN_DIR))?;
-    files::replace(Path::new(LOG), "", 0o600)?;
-    let Some(systemd) = systemd else { return run_as_child(host, command, environment) };
-    let (environment_file, log) = (Path::new(ENVIRONMENT_FILE), Path::new(LOG));
-    files::replace(environment_file, &environment_file_text(&environment), 0o600)?;
-    systemd.start_transient(&Transient {
-        unit: UNIT,
-        description: "nfsprep installing a package",
-        command,
-        environment_file,
-        log,
-    })?;
-    follow_unit(host, &systemd)
+    let scratch = Scratch::create(host)?;
+    if let Some(systemd) = Systemd::of(host)? {
+        match start_unit(host, &systemd, &scratch, command, &environment)? {
+            Ok(()) => return follow_unit(host, &systemd, &scratch),
+            Err(why) => tracing::warn!("{}: running the package manager as a child: {why:#}", host.name),
+        }
+    }
+    run_as_child(host, &scratch, command, environment)
+}
+
+/// The inner error says that no unit runs the command, as under a systemd that is too old for such a unit.
+fn start_unit(
+    host: &Host,
+    systemd: &Systemd,
+    scratch: &Scratch,
+    command: &[String],
+    environment: &[(String, String)],
+) -> Result<Result<()>> {
+    let earlier = match systemd.unit(UNIT) {
+        Ok(unit) => unit,
+        Err(error) => return Ok(Err(error)),
+    };
+    files::replace(host, &scratch.environment, &environment_file_text(environment), 0o600)?;
+    let description = "nfsprep installing a package";
+    let transient =
+        Transient { unit: UNIT, description, command, environment_file: &scratch.environment, log: &scratch.log };
+    match systemd.start_transient(&transient) {
+        Err(error) if earlier.is_running() || Problem::of(&error).kind == Kind::Unanswered => Err(error),
+        started => Ok(started),
+    }
 }
 
 /// Follows the unit of an earlier nfsprep to its end, if there is one.
 pub fn join_unit(host: &Host) -> Result<()> {
-    if let Some(systemd) = Systemd::of(host).filter(|_| Path::new(ENVIRONMENT_FILE).exists())
+    if let (Some(systemd), Some(scratch)) = (Systemd::of(host)?, Scratch::find(host)?)
+        && files::exists(host, &scratch.environment)?
         && systemd.unit(UNIT)?.load_state == "loaded"
     {
         if systemd.transient_result(UNIT)?.is_none() {
             tracing::info!("{}: joining the install that is under way in {UNIT}", host.name);
         }
-        follow_unit(host, &systemd)?;
+        follow_unit(host, &systemd, &scratch)?;
     }
     Ok(())
 }
 
-pub fn forget() -> Result<()> {
-    files::remove(Path::new(ENVIRONMENT_FILE))?;
-    files::remove(Path::new(LOG))
+pub fn forget(host: &Host) -> Result<()> {
+    Scratch::find(host)?.map_or(Ok(()), |scratch| scratch.remove(host))
 }
 
-fn follow_unit(host: &Host, systemd: &Systemd) -> Result<Outcome> {
+fn follow_unit(host: &Host, systemd: &Systemd, scratch: &Scratch) -> Result<Outcome> {
     // A package may restart D-Bus or systemd, so a call that fails is only a reason to ask again.
-    let outcome = follow(host, &format!("the install, which goes on in {UNIT}"), || {
+    let outcome = follow(host, &scratch.log, &format!("the install, which goes on in {UNIT}"), || {
         Ok(systemd.transient_result(UNIT).unwrap_or(None))
     })?;
     if systemd.unit(UNIT)?.load_state == "loaded" {
         systemd.stop(UNIT)?;
     }
-    forget()?;
+    scratch.remove(host)?;
     Ok(outcome)
 }
 
-fn run_as_child(host: &Host, command: &[String], environment: Vec<(String, String)>) -> Result<Outcome> {
-    let log = File::options().append(true).open(LOG)?;
-    let spawned = program::command(Path::new(&command[0]), &command[1..], &log)?.envs(environment).spawn();
-    let mut child = spawned.with_context(|| format!("starting {}", command[0]))?;
+fn run_as_child(
+    host: &Host,
+    scratch: &Scratch,
+    command: &[String],
+    environment: Vec<(String, String)>,
+) -> Result<Outcome> {
+    let log = File::options().append(true).open(&scratch.log)?;
+    let spawned = program::command(host, Path::new(&command[0]), &command[1..], &log)?.envs(environment).spawn();
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(error) => {
+            scratch.remove(host)?;
+            return Err(error).with_context(|| format!("starting {}", command[0]));
+        }
+    };
     let ended = |status: std::process::ExitStatus| {
         status.code().map_or(Ended::Killed(status.signal().unwrap_or_default()), Ended::Exited)
     };
-    let outcome = follow(host, "the install, which goes on", || Ok(child.try_wait()?.map(ended)));
+    let outcome = follow(host, &scratch.log, "the install, which goes on", || Ok(child.try_wait()?.map(ended)));
     if outcome.is_err() {
-        std::thread::spawn(move || child.wait());
+        program::reap_later(child);
         return outcome;
     }
-    forget()?;
+    scratch.remove(host)?;
     outcome
 }
 
 /// Logs the output as it comes, until `has_ended` says so.
-fn follow(host: &Host, what: &str, mut has_ended: impl FnMut() -> Result<Option<Ended>>) -> Result<Outcome> {
-    let mut log = BufReader::new(File::open(LOG).context(LOG)?);
+fn follow(
+    host: &Host,
+    log: &Path,
+    what: &str,
+    mut has_ended: impl FnMut() -> Result<Option<Ended>>,
+) -> Result<Outcome> {
+    let mut log = BufReader::new(File::open(log).with_context(|| log.display().to_string())?);
     let proxies = proxy::variables();
     let (mut line, mut output) = (Vec::new(), VecDeque::new());
     let ended = host.wait_for(what, || {

@@ -27,10 +27,18 @@ pub const NFS_PORT: u16 = 2049;
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Makes each call on a thread of its own, so that any number of silent ports cost one timeout.
-pub fn at_once<T: Send, R: Send>(items: impl Iterator<Item = T>, call: impl Fn(T) -> R + Sync) -> Vec<R> {
+/// Where no thread can be had, the call is made in turn.
+pub fn at_once<T: Clone + Send, R: Send>(items: impl Iterator<Item = T>, call: impl Fn(T) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
-        let calls: Vec<_> = items.map(|item| scope.spawn(|| call(item))).collect();
-        calls.into_iter().map(|call| call.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+        let start = |item: T| {
+            let (copy, call) = (item.clone(), &call);
+            thread::Builder::new().spawn_scoped(scope, move || call(copy)).map_err(|_| item)
+        };
+        let finish = |started: std::result::Result<thread::ScopedJoinHandle<R>, T>| match started {
+            Ok(thread) => thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
+            Err(item) => call(item),
+        };
+        items.map(start).collect::<Vec<_>>().into_iter().map(finish).collect()
     })
 }
 

@@ -1,6 +1,5 @@
 //! Reaching systemd: through the system bus or, where no D-Bus daemon runs, through its private socket.
 
-use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
 
@@ -11,13 +10,13 @@ use zbus::connection::Builder;
 use zbus::wire::DynamicType;
 use zbus::{Connection, Message};
 
-use super::Systemd;
+use super::names::{MANAGER, MANAGER_PATH, SERVICE};
+use super::private_socket;
+use crate::host::{Host, files};
+use crate::problem::Problem;
 
 const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 const PRIVATE_SOCKET: &str = "/run/systemd/private";
-pub(super) const SERVICE: &str = "org.freedesktop.systemd1";
-pub(super) const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-pub(super) const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 
 /// zbus waits for ever unless told otherwise. A call gets longer than a connection, since it may queue behind a reload.
 pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
@@ -25,7 +24,21 @@ const CALL_PATIENCE: Duration = Duration::from_secs(90);
 
 const CURE: &str = "Look at `systemctl status dbus` and `journalctl -u dbus` on the host.";
 
-impl Systemd<'_> {
+pub struct Systemd<'host> {
+    pub(super) host: &'host Host,
+}
+
+impl<'host> Systemd<'host> {
+    /// `None` if the host runs no systemd. A systemd that does not answer is an error of the first call instead.
+    pub fn of(host: &'host Host) -> Result<Option<Self>> {
+        Ok((!host.chrooted && files::is_folder(host, "/run/systemd/system")?).then_some(Self { host }))
+    }
+
+    /// For what was planned or recorded under a systemd.
+    pub fn still_of(host: &'host Host) -> Result<Self> {
+        Self::of(host)?.context("the host no longer runs systemd")
+    }
+
     pub(super) fn call(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
         self.call_on(MANAGER_PATH, MANAGER, method, arguments)
     }
@@ -34,7 +47,7 @@ impl Systemd<'_> {
     pub(super) fn ask(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
         let was_connected = self.host.bus.borrow().is_some();
         match self.call(method, arguments) {
-            Err(error) if was_connected && error.is::<Broken>() => self.call(method, arguments),
+            Err(error) if was_connected && Fault::Broken.caused(&error) => self.call(method, arguments),
             reply => reply,
         }
     }
@@ -68,7 +81,9 @@ impl Systemd<'_> {
     pub(super) fn within<T>(&self, patience: Duration, work: impl Future<Output = T>) -> Result<T> {
         let patience = patience.min(self.host.time_left());
         let answer = self.host.block_on(async { tokio::time::timeout(patience, work).await })?;
-        answer.map_err(|_| anyhow!("no answer within {:.0} s. {CURE}", patience.as_secs_f32()))
+        answer.map_err(|_| {
+            anyhow!(Problem::unanswered(format!("no answer within {:.0} s", patience.as_secs_f32()), CURE))
+        })
     }
 }
 
@@ -77,37 +92,58 @@ async fn connect() -> Result<Connection> {
         Ok(stream) => Builder::unix_stream(stream.into_std()?),
         // Only a bus that is absent is passed over. One that hangs or says no is a fault to report.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-            let stream = super::private_socket::connect(PRIVATE_SOCKET)
+            let stream = private_socket::connect(PRIVATE_SOCKET)
                 .await
-                .map_err(|private| anyhow!("{SYSTEM_BUS}: {error}; {PRIVATE_SOCKET}: {private}. {CURE}"))?;
+                .map_err(|private| Problem::new(format!("{SYSTEM_BUS}: {error}; {PRIVATE_SOCKET}: {private}"), CURE))?;
             Builder::unix_stream(stream.into_std()?).p2p()
         }
-        Err(error) => return Err(anyhow!("{SYSTEM_BUS}: {error}. {CURE}")),
+        Err(error) => return Err(Problem::new(format!("{SYSTEM_BUS}: {error}"), CURE).into()),
     };
     builder.build().await.map_err(explain)
 }
 
 fn explain(error: zbus::Error) -> anyhow::Error {
     match &error {
-        zbus::Error::FDO(reply) if matches!(**reply, zbus::fdo::Error::AccessDenied(_)) => anyhow!(
-            "access was denied. Look for a rule in /etc/dbus-1/system.d, AppArmor or SELinux that keeps root from \
-             systemd ({error})."
-        ),
-        // systemd's own answer. A standard error is the bus's, such as a systemd that is not on it.
+        zbus::Error::FDO(reply) if matches!(**reply, zbus::fdo::Error::AccessDenied(_)) => anyhow!(Problem::new(
+            format!("access was denied ({error})"),
+            "Look for a rule in /etc/dbus-1/system.d, AppArmor or SELinux that keeps root from systemd.",
+        )),
+        zbus::Error::FDO(reply) if matches!(**reply, zbus::fdo::Error::UnknownMethod(_)) => {
+            anyhow!("{error}").context(Fault::TooOld)
+        }
+        // systemd's own answer. A standard error may be the bus's, such as a systemd that is not on it.
         zbus::Error::MethodError(..) => anyhow!("{error}"),
-        zbus::Error::InputOutput(_) => Broken(error).into(),
-        _ => anyhow!("{error}. {CURE}"),
+        zbus::Error::FDO(reply) if !is_silence(reply) => anyhow!(Problem::new(error.to_string(), CURE)),
+        zbus::Error::InputOutput(_) => anyhow!(Problem::unanswered(error.to_string(), CURE)).context(Fault::Broken),
+        _ => anyhow!(Problem::unanswered(error.to_string(), CURE)),
     }
 }
 
-/// The socket failed, as it does once the other end has gone.
-#[derive(Debug)]
-struct Broken(zbus::Error);
+/// The bus has given up on systemd, which may still do what was asked.
+fn is_silence(reply: &zbus::fdo::Error) -> bool {
+    use zbus::fdo::Error::{Disconnected, NoReply, TimedOut, Timeout};
+    matches!(reply, NoReply(_) | Timeout(_) | TimedOut(_) | Disconnected(_))
+}
 
-impl fmt::Display for Broken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. {CURE}", self.0)
+/// The failures after which a call is made again, or made another way.
+#[derive(Debug, PartialEq)]
+pub(super) enum Fault {
+    /// As once the other end has gone.
+    Broken,
+    TooOld,
+}
+
+impl Fault {
+    pub(super) fn caused(&self, error: &anyhow::Error) -> bool {
+        error.downcast_ref() == Some(self)
     }
 }
 
-impl std::error::Error for Broken {}
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Broken => "the connection failed",
+            Self::TooOld => "this systemd is too old for that call",
+        })
+    }
+}

@@ -6,7 +6,7 @@ use std::io;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::bus::SERVICE;
+use super::names::SERVICE;
 
 const FIXED_HEADER: usize = 16;
 /// The code and the signature of the header field that names the sender.

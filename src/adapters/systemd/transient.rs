@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use zbus::wire::{OwnedVariant, Variant};
 
-use super::Systemd;
-use super::signals::unit_path;
+use super::bus::Systemd;
+use super::names::{PROPERTIES, unit_path};
 
 /// Everything here can be read by any user of the host, except the contents of the two files.
 pub struct Transient<'a> {
@@ -53,7 +53,7 @@ impl Systemd<'_> {
         }
         let number = |property: &str| -> Result<i32> {
             let arguments = ("org.freedesktop.systemd1.Service", property);
-            let reply = self.call_on(&unit_path(name), "org.freedesktop.DBus.Properties", "Get", &arguments)?;
+            let reply = self.call_on(&unit_path(name), PROPERTIES, "Get", &arguments)?;
             Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
         };
         let status = number("ExecMainStatus")?;

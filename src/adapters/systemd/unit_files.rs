@@ -1,12 +1,11 @@
 //! What the files say of a unit. systemd's API sums them up in one word, which is too little to restore them exactly.
 
-use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::host::files;
+use crate::host::{Host, files};
 
 pub const ETC: &str = "/etc/systemd/system";
 const RUN: &str = "/run/systemd/system";
@@ -19,44 +18,66 @@ pub struct Link {
     pub target: PathBuf,
 }
 
-pub fn is_masked(unit: &str) -> bool {
-    is_masked_in(ETC, unit)
+pub fn is_masked(host: &Host, unit: &str) -> Result<bool> {
+    is_masked_in(host, ETC, unit)
 }
 
-pub fn is_masked_until_reboot(unit: &str) -> bool {
-    is_masked_in(RUN, unit)
+pub fn is_masked_until_reboot(host: &Host, unit: &str) -> Result<bool> {
+    is_masked_in(host, RUN, unit)
 }
 
 /// To systemd, an empty file is as much a mask as a link to `/dev/null`.
-fn is_masked_in(folder: &str, unit: &str) -> bool {
-    fs::metadata(Path::new(folder).join(unit)).is_ok_and(|file| file.file_type().is_char_device() || file.len() == 0)
+fn is_masked_in(host: &Host, folder: &str, unit: &str) -> Result<bool> {
+    let file = files::metadata(host, Path::new(folder).join(unit))?;
+    Ok(file.is_some_and(|file| file.file_type().is_char_device() || file.len() == 0))
 }
 
 /// An admin's own copy of the unit, which lies where the mask would go.
-pub fn own_copy(unit: &str) -> Option<PathBuf> {
+pub fn own_copy(host: &Host, unit: &str) -> Result<Option<PathBuf>> {
     let path = Path::new(ETC).join(unit);
-    path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0).then_some(path)
+    Ok(files::link_metadata(host, &path)?.is_some_and(|file| file.is_file() && file.len() > 0).then_some(path))
 }
 
-pub fn is_installed(unit: &str) -> bool {
-    VENDOR_FOLDERS.iter().any(|folder| Path::new(folder).join(unit).exists())
+/// Whether a package has a file for it.
+pub fn is_installed(host: &Host, unit: &str) -> Result<bool> {
+    for folder in VENDOR_FOLDERS {
+        if files::exists(host, Path::new(folder).join(unit))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The links that disabling the unit removes.
-pub fn links(unit: &str) -> Result<Vec<Link>> {
-    let mut candidates = files::list(ETC)?;
+pub fn links(host: &Host, unit: &str) -> Result<Vec<Link>> {
+    let mut candidates = files::list(host, ETC)?;
     for folder in candidates.clone() {
         if folder
             .extension()
             .is_some_and(|extension| ["wants", "requires", "upholds"].iter().any(|kind| extension == *kind))
         {
-            candidates.extend(files::list(folder)?);
+            candidates.extend(files::list(host, folder)?);
         }
     }
-    let links = candidates.into_iter().filter_map(|path| Some(Link { target: fs::read_link(&path).ok()?, path }));
-    Ok(links
-        .filter(|link| {
-            (link.path.ends_with(unit) || link.target.ends_with(unit)) && link.target != Path::new("/dev/null")
-        })
-        .collect())
+    let mut links = Vec::new();
+    for path in candidates {
+        if let Some(target) = files::link_target(host, &path)?
+            && (path.ends_with(unit) || target.ends_with(unit))
+            && target != Path::new("/dev/null")
+        {
+            links.push(Link { path, target });
+        }
+    }
+    Ok(links)
+}
+
+/// Whether it could be a unit's name, and so cannot be a path.
+pub fn is_a_name(unit: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+    unit.len() <= 255 && unit.chars().all(is_allowed) && unit.rsplit_once('.').is_some_and(|(_, kind)| !kind.is_empty())
+}
+
+/// systemd does not sync its links.
+pub fn sync(host: &Host) -> Result<()> {
+    files::sync_file_system(host, "/etc")
 }

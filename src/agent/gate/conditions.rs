@@ -5,12 +5,7 @@ use serde_json::{Value, json};
 
 use super::shorten;
 use crate::agent::obstacles;
-use crate::engine::Job;
-use crate::jobs::{ensure_nfs, load_nfsd};
 use crate::watch::status::{JobStatus, Status};
-
-const CLIENT: &str = "NFSClientReady";
-const SERVER: &str = "NFSServerReady";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -24,10 +19,10 @@ pub struct Condition {
 }
 
 impl Condition {
-    fn of(kind: &str, jobs: &[&JobStatus]) -> Self {
-        let obstacles = obstacles(jobs.iter().copied());
+    fn of(kind: &str, jobs: &[JobStatus]) -> Self {
+        let obstacles = obstacles(jobs);
         let (status, reason, message) = if obstacles.is_empty() {
-            let names: Vec<_> = jobs.iter().map(|job| job.job.name).collect();
+            let names: Vec<_> = jobs.iter().map(|job| job.name).collect();
             ("True", "Verified", format!("ready: {}", names.join(", ")))
         } else if jobs.iter().any(|job| job.ready == Some(false)) {
             ("False", "NotReady", obstacles.join("; "))
@@ -56,20 +51,22 @@ impl Condition {
     }
 }
 
-/// `ensure-nfs` makes a client and `load-nfsd` a server. The other jobs count for the server, if there is one: a
-/// client with `--no-rpcbind` must not write the condition of another pod.
+/// A job with no condition of its own counts towards the next one that is watched, and so never writes that of
+/// another pod.
 pub fn wanted(status: &Status) -> Vec<Condition> {
-    let watches = |wanted: &Job| status.jobs.iter().any(|job| job.job == wanted);
-    let serves = watches(&load_nfsd::JOB);
-    let (client, server): (Vec<_>, Vec<_>) = status.jobs.iter().partition(|job| !serves || job.job == &ensure_nfs::JOB);
-    let client = watches(&ensure_nfs::JOB).then(|| Condition::of(CLIENT, &client));
-    client.into_iter().chain(serves.then(|| Condition::of(SERVER, &server))).collect()
+    let groups = status.jobs.split_inclusive(|job| job.condition.is_some());
+    let mut wanted: Vec<_> = groups.filter_map(|jobs| Some(Condition::of(jobs.last()?.condition?, jobs))).collect();
+    wanted.sort_by(|one, other| one.kind.cmp(&other.kind));
+    wanted
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::agent::status_of;
+
+    const CLIENT: &str = "NFSClientReady";
+    const SERVER: &str = "NFSServerReady";
 
     #[test]
     fn each_role_has_its_own_condition() {

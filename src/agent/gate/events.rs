@@ -27,7 +27,7 @@ impl Events {
             ];
             for ((severity, reason, total, text), counted) in kinds.into_iter().zip(counted) {
                 if total > *counted {
-                    let message = format!("{}: {text}", job.job.name);
+                    let message = format!("{}: {text}", job.name);
                     self.waiting.push_back(event(node, severity, reason, &message, total - *counted));
                     *counted = total;
                 }

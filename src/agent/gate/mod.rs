@@ -5,6 +5,7 @@ mod conditions;
 mod events;
 mod pace;
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,7 +26,7 @@ const TAINT_ATTEMPTS: usize = 5;
 const MAX_MESSAGE_CHARS: usize = 1024;
 
 /// Refuses jobs that amount to no condition.
-pub fn require_a_role(jobs: &[&'static Job]) -> Result<()> {
+pub fn require_a_role(jobs: &[Arc<Job>]) -> Result<()> {
     ensure!(
         !conditions::wanted(&Status::new(jobs)).is_empty(),
         "--node-name reports on a role, and these jobs make none. Watch client, server or host-server."
@@ -38,7 +39,7 @@ pub fn start(node: &str, taint: Option<String>, status: Receiver<Status>, failur
 }
 
 /// Takes the conditions of these jobs off the Node: after `revert`, they would go on saying that it is ready.
-pub async fn remove_conditions(node: &str, jobs: &[&'static Job]) -> Result<()> {
+pub async fn remove_conditions(node: &str, jobs: &[Arc<Job>]) -> Result<()> {
     let conditions = conditions::wanted(&Status::new(jobs));
     if conditions.is_empty() {
         return Ok(());

@@ -1,17 +1,16 @@
 //! Judges a node that mounts NFS.
 
-use super::jobs::from_error;
 use crate::adapters::rpc::PORTMAPPER_PORT;
-use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::node::client::{Client, MountedServer};
-use crate::doctor::node::ports::Owner;
+use crate::doctor::facts::client::{Client, MountedServer};
+use crate::doctor::facts::ports::Owner;
+use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
 
 pub fn kernel_support(client: &Client) -> Option<Verdict> {
     Some(match client.missing_modules.as_slice() {
         [] => Verdict::ok("the kernel can mount NFSv3 and NFSv4"),
-        [("nfsv3" | "nfsv4", reason)] => from_error(Status::Warning, reason),
-        [(_, reason), ..] => from_error(Status::Problem, reason),
+        [("nfsv3" | "nfsv4", reason)] => Verdict::of(Status::Warning, reason),
+        [(_, reason), ..] => Verdict::of(Status::Problem, reason),
     })
 }
 

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::node::inotify::{Amount, Inotify};
+use crate::doctor::facts::inotify::{Amount, Inotify};
+use crate::report::finding::{Status, Verdict};
 
 const WARN_AT_PERCENT: u64 = 80;
 const TOP_USERS: usize = 3;

@@ -2,24 +2,24 @@
 
 mod client;
 mod inotify;
-mod jobs;
 mod mount;
+mod readiness;
 mod server;
 mod services;
 #[cfg(test)]
 mod tests;
 
-pub use self::jobs::{NotGathered, judge_report};
-use super::finding::Check;
-use super::node::client::Client;
-use super::node::inotify::Inotify;
-use super::node::ports::HeldPort;
-use super::node::server::Server;
-use super::remote::MountTrial;
-use super::survey::Survey;
+pub use self::readiness::{NotGathered, judge_report};
+use super::facts::client::Client;
+use super::facts::inotify::Inotify;
+use super::facts::mount_trial::MountTrial;
+use super::facts::ports::HeldPort;
+use super::facts::server::Server;
+use super::facts::survey::Survey;
+use crate::report::finding::Check;
 
 /// Stands in for a table whose facts could not be read.
-pub const GATHERING: &[Check<NotGathered>] = &[Check { id: "gathering", judge: jobs::gathering }];
+pub const GATHERING: &[Check<NotGathered>] = &[Check { id: "gathering", judge: readiness::gathering }];
 
 pub const INOTIFY: &[Check<Inotify>] = &[
     Check { id: "inotify-instances", judge: inotify::instances },

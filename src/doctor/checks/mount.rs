@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::adapters::rpc;
 use crate::adapters::rpc::mount::Access;
-use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::remote::{Attempt, MountTrial};
+use crate::doctor::facts::mount_trial::{Attempt, MountTrial};
+use crate::report::finding::{Status, Verdict};
 
 const MAX_SUGGESTIONS: usize = 3;
 

@@ -1,13 +1,14 @@
 //! Judges what only the server's own node can tell.
 
-use super::jobs::from_error;
 use super::services::{self, RESTART_SERVER};
 use crate::adapters::nfsd::exports::Exported;
+use crate::adapters::nfsd::release::LastUnmount;
 use crate::adapters::nfsd::{MOUNT_POINT, Versions};
 use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program, Protocol};
-use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::node::ports::{HeldPort, Owner};
-use crate::doctor::node::server::{Lockd, Server};
+use crate::doctor::facts::ports::{HeldPort, Owner};
+use crate::doctor::facts::server::{Lockd, Server};
+use crate::problem::Problem;
+use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
 
 /// Such as `TCP and UDP by the kernel`.
@@ -55,10 +56,15 @@ pub fn ports(server: &Server) -> Option<Verdict> {
 
 pub fn orphans(server: &Server) -> Option<Verdict> {
     let threads = server.threads.as_ref()?;
-    let cure = format!(
-        "run `nfsprep load-nfsd --stop-orphans`, then {RESTART_SERVER}. With `--nfsd-mount transient` it does not recur"
-    );
+    let from_now_on = match server.last_unmount {
+        LastUnmount::StopsThreads => "With `--nfsd-mount transient` it does not recur",
+        _ => {
+            "Before Linux 5.13 it can recur even with `--nfsd-mount transient`, so keep `watch --stop-orphans` running"
+        }
+    };
+    let cure = format!("run `nfsprep load-nfsd --stop-orphans`, then {RESTART_SERVER}. {from_now_on}");
     Some(match &server.daemon {
+        _ if threads.has_owner => Verdict::ok("the nfsd threads belong to `nfsprep serve`"),
         None if threads.are_abandoned => {
             Verdict::problem(format!("nfsd threads that a dead server left behind hold port {NFS_PORT}"), cure)
                 .with(["neither rpc.mountd nor nfsv4.exportd runs, and the host's nfs-server.service is not active"
@@ -75,28 +81,42 @@ pub fn orphans(server: &Server) -> Option<Verdict> {
 
 pub fn host_nfsd_mount(server: &Server) -> Option<Verdict> {
     let Some(daemon @ Owner::Container { .. }) = &server.daemon else { return None };
-    Some(if server.nfsd_is_mounted_on_host {
+    Some(if server.has_owner() {
+        Verdict::ok("the server is `nfsprep serve`, which adopts any threads that it finds")
+    } else if server.nfsd_is_mounted_on_host {
         Verdict::warning(
             format!("the host has {MOUNT_POINT} mounted, which will orphan the threads if their container is killed"),
             "give load-nfsd `--nfsd-mount transient --stop-orphans`: it removes the mount when the server next stops",
         )
         .with([format!("the server is {daemon}")])
     } else {
-        Verdict::ok("the host has no nfsd mount, so the threads end with their container")
+        match server.last_unmount {
+            LastUnmount::StopsThreads => {
+                Verdict::ok("the host has no nfsd mount, so the threads end with their container")
+            }
+            LastUnmount::StopsThreadsIfUpdated => Verdict::ok(
+                "the host has no nfsd mount, so the threads end with their container if this Linux 5.10 has the updates of 2023",
+            ),
+            LastUnmount::LeavesThreads => Verdict::warning(
+                "before Linux 5.13, a killed container leaves its threads behind even with no nfsd mount on the host",
+                "keep `nfsprep watch server --stop-orphans` running, or boot a later kernel",
+            ),
+        }
     })
 }
 
 pub fn versions_overwritten(server: &Server) -> Option<Verdict> {
-    let (served, wanted) = (server.threads.as_ref()?.versions?, server.wanted_versions);
+    let served = server.threads.as_ref()?.versions?;
+    let Some(wanted) = server.wanted_versions else {
+        return Some(Verdict::ok(format!("the versions are left to the server, which has set {served}")));
+    };
     Some(if served == wanted {
         Verdict::ok(format!("the kernel serves the versions that were asked for: {wanted}"))
     } else {
         Verdict::problem(
             format!("the server has set the versions {served}, not {wanted}"),
-            format!(
-                "rpc.nfsd sets its own when it starts: make its setting agree (NFS_VERSION in a pod, [nfsd] in \
-                 /etc/nfs.conf) and restart it, or give nfsprep `--nfs-versions \"{served}\"`"
-            ),
+            "rpc.nfsd sets its own when it starts: make its setting agree (NFS_VERSION in a pod, [nfsd] in \
+                 /etc/nfs.conf) and restart it, or give nfsprep `--nfs-versions keep`",
         )
     })
 }
@@ -155,10 +175,9 @@ pub fn re_export(server: &Server) -> Option<Verdict> {
     let exports = match server.exports.as_ref()? {
         Ok(exports) => exports,
         Err(error) => {
-            return Some(from_error(
-                Status::CouldNotTell,
-                &format!("cannot read the server's export table: {error:#}"),
-            ));
+            let problem = Problem::of(error);
+            let cause = format!("cannot read the server's export table: {}", problem.cause);
+            return Some(Verdict::of(Status::CouldNotTell, &Problem { cause, ..problem }));
         }
     };
     let describe = |export: &Exported| format!("{} {} is on {}", export.path, export.client, export.file_system);

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::adapters::rpc::{Error, Program, Protocol};
-use crate::doctor::finding::{Status, Verdict};
-use crate::doctor::survey::{Ping, Survey};
+use crate::doctor::facts::survey::{Ping, Survey};
+use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
 
 pub const RESTART_SERVER: &str =

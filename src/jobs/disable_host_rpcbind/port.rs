@@ -1,29 +1,32 @@
 //! Whether port 111 is free for a pod. A pod that holds it is the goal, not drift.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::adapters::rpc::PORTMAPPER_PORT as PORT;
 use crate::adapters::rpcbind;
 use crate::engine::Plan;
-use crate::exit::NotReady;
 use crate::host::Host;
+use crate::problem::Problem;
 
 const ITEM: &str = "port 111";
 
 /// While the units run, their own hold on the port is no finding: stopping them is in the plan.
 pub fn judge(host: &Host, plan: &mut Plan, units_are_running: bool) -> Result<()> {
-    let holders = rpcbind::holders_of_the_port(host)?;
-    let (ours, others): (Vec<_>, Vec<_>) =
-        holders.iter().partition(|holder| units_are_running && rpcbind::is_one_of_the_units(holder));
-    if let Some(holder) = others.iter().find(|holder| holder.is_the_hosts()) {
-        return Err(NotReady::because(format!(
-            "the host's {holder} holds port {PORT}, which a pod's rpcbind needs. Stop it and whatever starts it, then run nfsprep again."
-        )));
+    let (mut is_held_by_the_units, mut pod) = (false, None);
+    for holder in rpcbind::holders_of_the_port(host)? {
+        if units_are_running && rpcbind::is_one_of_the_units(host, &holder)? {
+            is_held_by_the_units = true;
+        } else if holder.is_the_hosts(host)? {
+            bail!(Problem::not_ready(
+                format!("the host's {holder} holds port {PORT}, which a pod's rpcbind needs"),
+                "Stop it and whatever starts it, then run nfsprep again.",
+            ));
+        } else {
+            pod.get_or_insert(holder);
+        }
     }
-    match (ours.first(), others.first()) {
-        (Some(_), _) => {}
-        (None, Some(holder)) => plan.ok(ITEM, format!("held by a pod's {holder}")),
-        (None, None) => plan.ok(ITEM, "free"),
+    if !is_held_by_the_units {
+        plan.ok(ITEM, pod.map_or("free".to_owned(), |holder| format!("held by a pod's {holder}")));
     }
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! An rpc.statd that belongs to no unit. `mount.nfs` starts one when the unit will not start, and a pod's cannot start beside it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::units::STATD;
 use crate::engine::{Action, Plan};
 use crate::host::process::Process;
 use crate::host::{Host, files};
@@ -13,24 +16,30 @@ use crate::settings::Settings;
 /// statd always writes this, which spares a search through every process.
 const PID_FILE: &str = "/run/rpc.statd.pid";
 
-pub fn stop_stray(_: &Host, _: &Settings, plan: &mut Plan) -> Result<()> {
-    if let Some(statd) = find()? {
+pub fn stop_stray(host: &Host, _: &Settings, plan: &mut Plan) -> Result<()> {
+    if let Some(statd) = find(host)? {
         plan.act(Action::new(format!("the host's {statd}"), "running", "stopped", move |host| stop(host, &statd)));
     }
     Ok(())
 }
 
-fn find() -> Result<Option<Process>> {
-    let named = files::read_if_present(PID_FILE)?.and_then(|text| Process::with_pid(text.trim().parse().ok()?));
-    Ok(named.filter(|process| {
-        process.name == "rpc.statd" && process.is_the_hosts() && !process.is_in_unit("rpc-statd.service")
-    }))
+/// A PID that was left in the file may have gone to any process since. statd itself keeps the file open.
+fn find(host: &Host) -> Result<Option<Process>> {
+    let Some(pid) = files::read_if_present(host, PID_FILE)?.and_then(|text| text.trim().parse().ok()) else {
+        return Ok(None);
+    };
+    let Some(process) = Process::with_pid(host, pid)? else { return Ok(None) };
+    let is_stray = process.name == "rpc.statd"
+        && process.has_open(host, |file| file == Path::new(PID_FILE))?
+        && process.is_the_hosts(host)?
+        && !process.is_in_unit(host, STATD)?;
+    Ok(is_stray.then_some(process))
 }
 
 fn stop(host: &Host, statd: &Process) -> Result<()> {
     match kill(Pid::from_raw(statd.pid), Signal::SIGTERM) {
         Ok(()) | Err(Errno::ESRCH) => {
-            host.wait_for(&format!("{statd} to stop"), || Ok(find()?.is_none().then_some(())))
+            host.wait_for(&format!("{statd} to stop"), || Ok(find(host)?.is_none().then_some(())))
         }
         Err(error) => Err(error).with_context(|| format!("stopping {statd}")),
     }

@@ -4,19 +4,22 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::HOST_SERVERS;
+use super::host_servers;
 use crate::adapters::rpcbind::{SERVICE, SOCKET};
 use crate::adapters::systemd::unit_files::{self, Link};
 use crate::adapters::systemd::{Systemd, Unit};
-use crate::engine::setting::{self, DISABLED, ENABLED, MASKED, RUNNING, STOPPED, either};
-use crate::engine::{Action, Plan, Setting};
-use crate::exit::NotReady;
+use crate::engine::{Plan, Resource};
+use crate::host::Host;
+use crate::problem::Problem;
+use crate::resources::unit::{self, DISABLED, ENABLED, MASKED, RUNNING, STOPPED, UnitLink, UnitMask, UnitRun};
+use crate::resources::words::either;
 
-const STATD: &str = "rpc-statd.service";
+pub const STATD: &str = "rpc-statd.service";
 
 pub struct Seen {
     rpcbind: Vec<SeenUnit>,
-    statd_is_running: bool,
+    /// The other units that run and must stop: statd, and whatever systemd stops along with it or with rpcbind.
+    others: Vec<String>,
 }
 
 struct SeenUnit {
@@ -33,79 +36,71 @@ impl Seen {
     }
 }
 
-pub fn refuse_if_in_use(systemd: &Systemd, servers: &[Unit]) -> Result<()> {
-    for server in servers {
-        let state = match server {
-            _ if server.is_running() => "active",
-            _ if server.load_state == "loaded" && systemd.is_enabled(&server.name)? => "enabled",
-            _ => continue,
-        };
-        bail!(
-            "the host's own NFS server ({}) is {state}, and needs the host's rpcbind. Use the role host-server, \
-             which keeps it, or disable that server. --force masks rpcbind all the same.",
-            server.name
-        );
-    }
-    Ok(())
-}
-
-pub fn observe(systemd: &Systemd, force: bool) -> Result<Seen> {
-    let units = systemd.units(&[&[SOCKET, SERVICE, STATD][..], &HOST_SERVERS].concat())?;
-    let ([socket, service, statd], servers) = units.split_first_chunk().context("systemd lists too few units")?;
+pub fn observe(host: &Host, systemd: &Systemd, force: bool) -> Result<Seen> {
+    const OURS: [&str; 3] = [SOCKET, SERVICE, STATD];
+    let units = systemd.units(&[&OURS[..], &host_servers::UNITS].concat())?;
+    let (ours @ [socket, service, statd], servers) =
+        units.split_first_chunk().context("systemd lists too few units")?;
     // Asked again here, so that nothing is masked on the strength of a first look that failed.
     if !force {
-        refuse_if_in_use(systemd, servers)?;
+        host_servers::refuse_if_in_use(systemd, servers)?;
     }
     let see = |name: &str, unit: &Unit| -> Result<SeenUnit> {
-        let mask = setting::mask_state(name);
-        let links = if mask == MASKED || unit_files::is_masked_until_reboot(name) {
-            Vec::new()
-        } else {
-            unit_files::links(name)?
-        };
+        let mask = UnitMask { unit: name.to_owned() }.read(host)?;
+        let is_masked = mask == MASKED || unit_files::is_masked_until_reboot(host, name)?;
         Ok(SeenUnit {
             unit: Unit { name: name.to_owned(), ..unit.clone() },
             mask,
-            links,
-            own_copy: unit_files::own_copy(name),
+            links: if is_masked { Vec::new() } else { unit_files::links(host, name)? },
+            own_copy: unit_files::own_copy(host, name)?,
         })
     };
-    Ok(Seen { rpcbind: vec![see(SOCKET, socket)?, see(SERVICE, service)?], statd_is_running: statd.is_running() })
+    let running: Vec<&str> =
+        OURS.into_iter().zip(ours).filter(|(_, unit)| unit.is_running()).map(|(name, _)| name).collect();
+    let mut others = Vec::from_iter(statd.is_running().then(|| STATD.to_owned()));
+    others.extend(systemd.stopped_with(&running, &[SOCKET, SERVICE])?);
+    Ok(Seen { rpcbind: vec![see(SOCKET, socket)?, see(SERVICE, service)?], others })
 }
 
 /// Disable, mask, reload once, stop. In any other order, something could start the units again in between.
 pub fn plan(seen: &Seen, plan: &mut Plan) -> Result<()> {
     if let Some(copy) = seen.rpcbind.iter().find_map(|seen| seen.own_copy.as_ref()) {
-        return Err(NotReady::because(format!(
-            "{} is a unit file of the host's own, and lies where the mask must go. Move it away, then run nfsprep again.",
-            copy.display()
-        )));
+        bail!(Problem::not_ready(
+            format!("{} is a unit file of the host's own, and lies where the mask must go", copy.display()),
+            "Move it away, then run nfsprep again.",
+        ));
     }
-    for SeenUnit { unit, links, .. } in &seen.rpcbind {
-        for Link { path, target } in links.iter().cloned() {
-            plan.want(Setting::UnitLink { unit: unit.name.clone(), path, target }, ENABLED, DISABLED);
+    // Disabling a unit removes all of its links, and those of the units in its `Also=`.
+    plan.together(|plan| {
+        for SeenUnit { unit, links, .. } in &seen.rpcbind {
+            for Link { path, target } in links.iter().cloned() {
+                plan.want(UnitLink { unit: unit.name.clone(), path, target }, ENABLED, DISABLED);
+            }
         }
-    }
+    });
     for SeenUnit { unit, mask, .. } in &seen.rpcbind {
-        plan.want(Setting::UnitMask { unit: unit.name.clone() }, mask, MASKED);
+        plan.want(UnitMask { unit: unit.name.clone() }, mask, MASKED);
     }
     // A mask is not in force before a reload, and systemd's NeedDaemonReload does not tell.
     if seen.rpcbind.iter().any(|seen| seen.mask != MASKED || seen.unit.load_state != "masked") {
-        plan.act(Action::reload_systemd());
+        plan.act(unit::reload());
     }
-    for SeenUnit { unit, .. } in &seen.rpcbind {
-        plan.want(Setting::UnitRun { unit: unit.name.clone() }, either(unit.is_running(), RUNNING, STOPPED), STOPPED);
-    }
-    if seen.statd_is_running {
-        plan.want(Setting::UnitRun { unit: STATD.to_owned() }, RUNNING, STOPPED);
-    }
+    let rpcbind = seen.rpcbind.iter().map(|seen| (&seen.unit.name, seen.unit.is_running()));
+    plan.together(|plan| {
+        for (unit, is_running) in rpcbind.chain(seen.others.iter().map(|unit| (unit, true))) {
+            let state = either(is_running, RUNNING, STOPPED);
+            // If nfsprep gets no further than the links, the next boot is what stops the unit.
+            plan.note_first_state(UnitRun { unit: unit.clone() }, &state);
+            plan.want(UnitRun { unit: unit.clone() }, state, STOPPED);
+        }
+    });
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::setting::{NOT_INSTALLED, UNMASKED};
+    use crate::resources::unit::{NOT_INSTALLED, UNMASKED};
 
     fn changes(mask: &str, load_state: &str, active_state: &str, enabled: bool) -> Vec<String> {
         let unit = Unit {
@@ -119,7 +114,7 @@ mod tests {
         let seen =
             SeenUnit { unit, mask: mask.to_owned(), links: Vec::from_iter(enabled.then_some(link)), own_copy: None };
         let mut planned = Plan::default();
-        plan(&Seen { rpcbind: vec![seen], statd_is_running: false }, &mut planned).unwrap();
+        plan(&Seen { rpcbind: vec![seen], others: Vec::new() }, &mut planned).unwrap();
         planned.describe_changes()
     }
 

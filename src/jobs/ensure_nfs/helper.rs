@@ -1,13 +1,16 @@
 //! `mount.nfs`: where the host has it, and whether it runs.
 
 use std::cell::RefCell;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use nix::libc;
 
 use crate::adapters::packages::System;
 use crate::host::memo::Memo;
 use crate::host::{Host, process, program};
+use crate::problem::Cure;
 
 pub const HELPER: &str = "mount.nfs";
 /// A helper anywhere else was put there by hand, and no package manager answers for it.
@@ -28,15 +31,18 @@ pub enum Helper {
 
 pub fn find(host: &Host, system: &System) -> Result<Helper> {
     if let System::Immutable { id: "talos", .. } = system
-        && let Some(kubelet) = process::find(|process| process.name == "kubelet")?
+        && let Some(kubelet) = process::find(host, |process| Ok(process.name == "kubelet" && process.is_roots(host)?))?
     {
         let in_its_image = PACKAGED_FOLDERS.map(|folder| kubelet.path(&format!("root{folder}/{HELPER}")));
-        if let Some(path) = in_its_image.into_iter().find(|path| program::is_executable(path)) {
+        if let Some(path) = program::first_executable(host, in_its_image)? {
             return Ok(Helper::Works(path));
         }
     }
-    let Some(path) = program::find(HELPER) else { return Ok(Helper::Missing) };
-    let works = RUNS.with_borrow_mut(|memo| memo.answer(&path.to_string_lossy(), || try_out(host, &path)))?;
+    let Some(path) = program::find(host, HELPER)? else { return Ok(Helper::Missing) };
+    let works = RUNS
+        .with_borrow_mut(|memo| memo.answer(host, &path.to_string_lossy(), || try_out(host, &path)))
+        .with_context(|| format!("could not tell whether {HELPER} runs"))
+        .cure("Look for a limit on nfsprep's tasks, files or memory, then run it again.")?;
     Ok(if works { Helper::Works(path) } else { Helper::Broken(path) })
 }
 
@@ -46,12 +52,13 @@ pub fn is_packaged(path: &Path) -> bool {
 
 /// Whether it runs and, where the loader tells, every file that it takes to.
 fn try_out(host: &Host, path: &Path) -> Result<(bool, Vec<PathBuf>)> {
-    let finished = program::run_with(host, path, &["-V"], &[("LD_DEBUG", "libs")]).ok();
-    // The loader exits 127 when a library is missing. Running out of time says nothing about the helper.
-    host.ensure_in_time(HELPER)?;
-    let Some(finished) = finished.filter(|finished| finished.status.code().is_some_and(|code| code < 126)) else {
-        return Ok((false, Vec::new()));
+    let finished = match program::run_with(host, path, &["-V"], &[("LD_DEBUG", "libs")]) {
+        Err(error) if is_no_program(&error) => return Ok((false, Vec::new())),
+        finished => finished?,
     };
+    if !has_run(finished.status.code(), finished.status.signal(), &finished.output)? {
+        return Ok((false, Vec::new()));
+    }
     let mut files = libraries(&finished.output);
     if !files.is_empty() {
         files.extend(LOADERS_FILES.map(Path::new).into_iter().chain([path]).map(Path::to_owned));
@@ -59,7 +66,48 @@ fn try_out(host: &Host, path: &Path) -> Result<(bool, Vec<PathBuf>)> {
     Ok((true, files))
 }
 
+/// These say that the file or its loader is at fault. Any other failure to start it is nfsprep's own.
+fn is_no_program(error: &anyhow::Error) -> bool {
+    let number = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error);
+    matches!(number, Some(libc::ENOEXEC | libc::ELIBBAD | libc::ENOENT | libc::EISDIR))
+}
+
+/// The loader exits 127 when a library is missing, and also when it runs short of memory or descriptors.
+fn has_run(code: Option<i32>, signal: Option<i32>, output: &str) -> Result<bool> {
+    const SHORTAGES: [&str; 6] =
+        ["cannot allocate", "out of memory", "failed to map segment", "too many open files", "error 23", "error 24"];
+    let complaint = output.lines().next_back().unwrap_or_default();
+    match (code, signal) {
+        (Some(..126), _) => Ok(true),
+        (Some(_), _) if SHORTAGES.iter().any(|sign| complaint.to_lowercase().contains(sign)) => bail!("{complaint}"),
+        (Some(_), _) | (_, Some(libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGABRT)) => Ok(false),
+        (None, signal) => bail!("it was killed by signal {}", signal.unwrap_or_default()),
+    }
+}
+
 /// glibc names each library as it starts it. musl and a static program say nothing.
 fn libraries(output: &str) -> Vec<PathBuf> {
     output.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_of_the_helpers_own_makes_it_broken() {
+        let loader = "mount.nfs: error while loading shared libraries: libtirpc.so.3";
+        for (code, signal, complaint, expected) in [
+            (Some(0), None, "", Some(true)),
+            (Some(1), None, "", Some(true)),
+            (Some(127), None, "cannot open shared object file: No such file or directory", Some(false)),
+            (Some(127), None, "file too short", Some(false)),
+            (None, Some(libc::SIGSEGV), "", Some(false)),
+            (Some(127), None, "cannot open shared object file: Error 24", None),
+            (Some(127), None, "failed to map segment from shared object", None),
+            (None, Some(libc::SIGKILL), "", None),
+        ] {
+            assert_eq!(has_run(code, signal, &format!("{loader}: {complaint}")).ok(), expected, "{complaint}");
+        }
+    }
 }

@@ -2,67 +2,68 @@
 
 mod helper;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use self::helper::{HELPER, Helper};
-use super::disable_host_rpcbind;
-use crate::adapters::packages::{self, DPKG_REPAIR, Installer, Manager, Recorded, System};
-use crate::engine::journal::Kept;
-use crate::engine::lock::Lock;
-use crate::engine::{Action, Job, Plan};
-use crate::exit::NotReady;
+use super::recipe::Recipe;
+use super::{disable_host_rpcbind, install};
+use crate::adapters::packages::{self, Manager, Recorded, System};
+use crate::doctor::examinations;
+use crate::engine::{Job, Plan};
 use crate::host::Host;
+use crate::problem::Problem;
+use crate::resources::package::Install;
 use crate::settings::Settings;
 
-pub static JOB: Job = Job {
-    name: NAME,
+pub static JOB: Recipe = Recipe {
+    name: install::JOB_NAME,
     about: "Install the NFS client if the host has none",
-    steps: &[step],
-    needs_host_network: true,
-    can_chroot: true,
-    // Installed with no mask in force, the client starts rpcbind.
-    after: Some(&disable_host_rpcbind::JOB),
-    before_changes: packages::join_running_install,
-    before_revert: wait_for_install,
-    ..Job::PLAIN
+    build: |job, _| Job {
+        needs_host_network: true,
+        can_chroot: true,
+        // Installed with no mask in force, the client starts rpcbind.
+        after: Some(disable_host_rpcbind::JOB.name),
+        before_changes: packages::join_running_install,
+        before_revert: install::wait_for_its_end,
+        condition: Some("NFSClientReady"),
+        checks: Some(examinations::CLIENT),
+        ..job.step(step)
+    },
 };
 
-const NAME: &str = "ensure-nfs";
-
-/// The lock covers an nfsprep that is between two commands of its install.
-pub fn wait_for_install(host: &Host) -> Result<()> {
-    let _lock = Lock::on_job(host, NAME)?;
-    packages::join_running_install(host)
-}
-
 fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    let system = System::detect()?;
+    let system = System::detect(host)?;
     let helper = helper::find(host, &system)?;
-    let fault = match system {
-        System::Managed(manager) if manager.program().is_some() => {
+    let cure = match system {
+        System::Managed(manager) if manager.program(host)?.is_some() => {
             let package = settings.package.clone().unwrap_or(manager.client_package.to_owned());
-            match fault(&helper, manager.recorded(host, &package)?) {
-                Some(fault) => return plan_install(host, manager, package, fault, settings.repair_packages, plan),
-                None => None,
+            if let Some(fault) = fault(&helper, manager.recorded(host, &package)?) {
+                return Install { manager, package, may_repair: settings.repair_packages, is_done }
+                    .plan(host, fault, plan);
             }
+            String::new()
         }
         System::Managed(manager) => {
-            Some(format!("The host has no {} either: install {} by hand.", manager.programs[0], manager.client_package))
+            format!("The host has no {} either: install {} by hand.", manager.programs[0], manager.client_package)
         }
         System::Immutable { id, how_to_get_the_client } => {
-            Some(format!("nfsprep runs no installer on an immutable system ({id}). {how_to_get_the_client}"))
+            format!("nfsprep runs no installer on an immutable system ({id}). {how_to_get_the_client}")
         }
-        System::Unknown => Some(
+        System::Unknown => {
             "nfsprep knows no package manager for the system in its os-release: install its NFS client by hand."
-                .to_owned(),
-        ),
+                .to_owned()
+        }
     };
     let Helper::Works(path) = helper else {
-        return Err(NotReady::because(format!("the host has no working {HELPER}. {}", fault.unwrap_or_default())));
+        bail!(Problem::not_ready(format!("the host has no working {HELPER}"), cure));
     };
     plan.ok(HELPER, path.display().to_string());
     plan.announce(format!("{}: nfs client already present", host.name));
     Ok(())
+}
+
+fn is_done(host: &Host, manager: &'static Manager, package: &str) -> Result<bool> {
+    Ok(fault(&helper::find(host, &System::Managed(manager))?, manager.recorded(host, package)?).is_none())
 }
 
 /// Where a package manager owns the client, ready needs both its record and its files.
@@ -76,54 +77,6 @@ fn fault(helper: &Helper, recorded: Recorded) -> Option<&'static str> {
         (Helper::Missing, Recorded::Installed) => Some("lacks mount.nfs"),
         (Helper::Broken(_), Recorded::Installed) => Some("mount.nfs does not run"),
     }
-}
-
-fn plan_install(
-    host: &Host,
-    manager: &'static Manager,
-    package: String,
-    fault: &str,
-    may_repair: bool,
-    plan: &mut Plan,
-) -> Result<()> {
-    // While a package manager runs, its work in progress looks like an interruption.
-    if !packages::is_under_way() && manager.held_lock(host)?.is_none() && needs_repair(manager, may_repair)? {
-        plan.act(Action::new("dpkg", "interrupted", "repaired", move |host| Installer { host, manager }.repair_dpkg()));
-    }
-    let kept = Kept::Package { name: package.clone() };
-    let item = format!("package {package}");
-    plan.act(
-        Action::new(item, fault, "installed", move |host| install(&Installer { host, manager }, &package, may_repair))
-            .leaving(kept),
-    );
-    Ok(())
-}
-
-/// apt would finish another's half-done work on its way, and that takes the operator's consent.
-fn needs_repair(manager: &Manager, may_repair: bool) -> Result<bool> {
-    match packages::interrupted_dpkg(manager)? {
-        Some(sign) if !may_repair => Err(NotReady::because(format!(
-            "dpkg was interrupted ({sign}). Run `{}` on the host, or let nfsprep run it with --repair-packages.",
-            DPKG_REPAIR.join(" ")
-        ))),
-        sign => Ok(sign.is_some()),
-    }
-}
-
-fn install(installer: &Installer, package: &str, may_repair: bool) -> Result<()> {
-    let Installer { host, manager } = *installer;
-    let is_done =
-        || Ok(fault(&helper::find(host, &System::Managed(manager))?, manager.recorded(host, package)?).is_none());
-    tracing::info!("{}: installing {package}...", host.name);
-    installer.wait_until_free()?;
-    if !is_done()? {
-        if needs_repair(manager, may_repair)? {
-            installer.repair_dpkg()?;
-        }
-        installer.install(package, is_done)?;
-    }
-    tracing::info!("{}: done", host.name);
-    Ok(())
 }
 
 #[cfg(test)]

@@ -3,12 +3,15 @@
 use anyhow::{Result, bail};
 
 use super::{lockd, orphans};
+use crate::adapters::nfsd::orphans::{confirm, confirm_under_successor, only_mountd_registered, registrations};
 use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions};
-use crate::engine::setting::{MOUNTED, NOT_MOUNTED, either};
-use crate::engine::{Plan, Setting};
-use crate::exit::NotReady;
+use crate::engine::{Plan, Step};
 use crate::host::Host;
-use crate::settings::{NfsdMount, Settings};
+use crate::problem::Problem;
+use crate::resources::nfsd_mount::{MOUNTED, NOT_MOUNTED, NfsdMount};
+use crate::resources::nfsd_versions::NfsdVersions;
+use crate::resources::words::either;
+use crate::settings::{self, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Server {
@@ -24,74 +27,95 @@ struct Seen {
     mounted_on_host: bool,
     /// `None` until the module is loaded.
     versions: Option<Versions>,
+    /// The server is an `nfsprep serve`, which looks after itself.
+    has_owner: bool,
 }
 
-pub fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    let mounted_on_host = nfsd::is_mounted_on_host();
+pub fn step(is_for_the_hosts_server: bool) -> impl Step {
+    move |host: &Host, settings: &Settings, plan: &mut Plan| {
+        let Some(seen) = observe(host, settings, plan)? else { return Ok(()) };
+        plan_mount(seen, settings, is_for_the_hosts_server, plan);
+        plan_versions(seen, settings, plan)
+    }
+}
+
+/// `None` if there are orphans, since nothing else can be put right until they are gone.
+fn observe(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<Option<Seen>> {
+    let mounted_on_host = nfsd::is_mounted_on_host(host)?;
     // With no threads, a daemon matters only in holding back a change of the mount, and finding none reads every process.
-    let mount_is_due = mounted_on_host != (settings.nfsd_mount == NfsdMount::Host);
-    let daemon_matters = nfsd::has_threads_in_any_network()? || (mount_is_due && nfsd::is_registered());
-    let daemon = if daemon_matters { nfsd::server_daemon()? } else { None };
-    let (is_serving, versions) = match nfsd::access(daemon.as_ref())? {
-        Access::NoModule => (false, None),
-        Access::Open(control) => (control.is_serving()?, Some(control.versions()?)),
-        Access::ThreadsWithoutMount => (true, None),
+    let mount_is_due = mounted_on_host != (settings.nfsd_mount == settings::NfsdMount::Host);
+    let daemon_matters = nfsd::may_have_threads(host)? || (mount_is_due && nfsd::is_registered(host)?);
+    let daemon = if daemon_matters { nfsd::server_daemon(host)? } else { None };
+    // An open mount would keep the threads of a server that dies meanwhile, so it is let go before any wait.
+    let (is_serving, versions, has_owner) = match nfsd::access(host, daemon.as_ref())? {
+        Access::NoModule => (false, None, false),
+        Access::Open(control) => (control.is_serving()?, Some(control.versions()?), control.has_owner()?),
+        Access::ThreadsWithoutMount => (true, None, false),
     };
-    if is_serving && daemon.is_none() && orphans::confirm(host)? {
-        return orphans::plan(settings, plan);
+    if is_serving && !has_owner {
+        if daemon.is_none() && confirm(host)? {
+            return orphans::plan(settings, plan).map(|()| None);
+        }
+        // NFSv4 needs no rpcbind, so it is no sign of anything that rpcbind does not list it.
+        if versions.is_some_and(|versions| versions.has_any(Versions::V3)) {
+            let registrations = registrations(host)?;
+            if let Some(daemon) = &daemon
+                && only_mountd_registered(&registrations)
+                && !daemon.is_the_hosts(host)?
+                && confirm_under_successor(host)?
+            {
+                return orphans::plan_under_successor(settings, plan).map(|()| None);
+            }
+            lockd::keep_registered(host, &registrations, plan)?;
+        }
     }
-    if is_serving && versions.is_none() {
-        bail!(
-            "cannot tell nfsd's versions: a server runs without any nfsd mount, and removing a short-lived one would stop it. \
-             Run `mount -t nfsd nfsd {MOUNT_POINT}` on the host, and leave it there."
-        );
-    }
-    // NFSv4 needs no rpcbind, so it is no sign of anything that rpcbind does not list it.
-    let serves_v3 = is_serving && versions.is_some_and(|versions| versions.has_any(Versions::V3));
-    let registrations = if serves_v3 { orphans::registrations() } else { Vec::new() };
-    if orphans::only_mountd_registered(&registrations)
-        && daemon.as_ref().is_some_and(|daemon| !daemon.is_the_hosts())
-        && orphans::confirm_under_successor(host)?
-    {
-        return orphans::plan_under_successor(settings, plan);
-    }
-    let server = match (is_serving, daemon) {
+    let server = match (is_serving, has_owner || daemon.is_some()) {
         (true, _) => Server::Serving,
-        (false, Some(_)) => Server::Starting,
-        (false, None) => Server::None,
+        (false, true) => Server::Starting,
+        (false, false) => Server::None,
     };
-    plan_for(Seen { server, mounted_on_host, versions }, settings, plan)?;
-    lockd::keep_registered(&registrations, plan)
+    Ok(Some(Seen { server, mounted_on_host, versions, has_owner }))
 }
 
-fn plan_for(seen: Seen, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    let wanted = settings.nfs_versions;
+fn plan_mount(seen: Seen, settings: &Settings, is_for_the_hosts_server: bool, plan: &mut Plan) {
     let mounted = either(seen.mounted_on_host, MOUNTED, NOT_MOUNTED);
-    match (seen.server, settings.nfsd_mount) {
-        (Server::None, NfsdMount::Host) => plan.want(Setting::NfsdMount, mounted, MOUNTED),
-        (Server::None, NfsdMount::Transient) => plan.want(Setting::NfsdMount, mounted, NOT_MOUNTED),
+    let is_wanted = settings.nfsd_mount == settings::NfsdMount::Host;
+    if seen.server == Server::None {
+        plan.want(NfsdMount {}, mounted, either(is_wanted, MOUNTED, NOT_MOUNTED));
+    } else {
         // A new mount would keep the server's threads alive after it, and the present one may be their last.
-        (_, mode) => {
-            plan.ok(MOUNT_POINT, format!("{mounted}, beside a running server"));
-            if seen.mounted_on_host && mode == NfsdMount::Transient {
-                plan.warn(format!(
-                    "the host's mount of {MOUNT_POINT} stays while a server runs, and will orphan its threads if it is killed. \
-                     Run nfsprep with --stop-orphans when the server next stops."
-                ));
-            }
+        plan.ok(MOUNT_POINT, format!("{mounted}, beside a running server"));
+        if seen.mounted_on_host && !is_wanted {
+            plan.warn(
+                format!("the host's mount of {MOUNT_POINT} stays while a server runs, and will orphan its threads if it is killed"),
+                "Run nfsprep with --stop-orphans when the server next stops.",
+            );
         }
     }
-    match seen.versions {
-        None => plan.unknown(&Setting::NfsdVersions, wanted),
+    let stays_mounted = is_wanted && (seen.mounted_on_host || seen.server == Server::None);
+    if stays_mounted && !is_for_the_hosts_server && !seen.has_owner {
+        plan.note(format!(
+            "with {MOUNT_POINT} mounted on the host, a server in a container does not come back once it is killed, \
+             unless it is `nfsprep serve`. For any other image, give --nfsd-mount transient."
+        ));
+    }
+}
+
+fn plan_versions(seen: Seen, settings: &Settings, plan: &mut Plan) -> Result<()> {
+    let Some(wanted) = settings.versions_to_set_beside(seen.has_owner) else { return Ok(()) };
+    match (seen.versions, seen.server) {
+        (None, Server::Serving) => bail!(Problem::new(
+            "cannot tell nfsd's versions: a server runs without any nfsd mount, and removing a short-lived one would stop it",
+            format!("Run `mount -t nfsd nfsd {MOUNT_POINT}` on the host, and leave it there."),
+        )),
+        (None, _) => plan.unknown(&NfsdVersions {}, wanted),
         // While a server exists every write fails with EBUSY, even one that changes nothing.
-        Some(versions) if seen.server == Server::Serving && versions != wanted => {
-            return Err(NotReady::because(format!(
-                "an NFS server is running with the versions {versions}, not {wanted}. The server must stop first, and nfsprep \
-                 leaves it running. It sets the versions again when it starts, so make its own setting agree \
-                 (for the host's server, --persist does), or give --nfs-versions what it serves."
-            )));
-        }
-        Some(versions) => plan.want(Setting::NfsdVersions, versions, wanted),
+        (Some(versions), Server::Serving) if versions != wanted => bail!(Problem::not_ready(
+            format!("an NFS server is running with the versions {versions}, not {wanted}"),
+            "The server must stop first, and nfsprep leaves it running. If it is to keep them, give `--nfs-versions keep`. \
+             If not, make its own setting agree (for the host's server, --persist does): it sets them again when it starts.",
+        )),
+        (Some(versions), _) => plan.want(NfsdVersions {}, versions, wanted),
     }
     Ok(())
 }
@@ -102,8 +126,10 @@ mod tests {
 
     fn changes(mode: &str, server: Server, mounted_on_host: bool, versions: &str) -> Result<Vec<String>> {
         let mut plan = Plan::default();
-        let seen = Seen { server, mounted_on_host, versions: versions.parse().ok() };
-        plan_for(seen, &Settings::with(&["--nfsd-mount", mode]), &mut plan).map(|()| plan.describe_changes())
+        let seen = Seen { server, mounted_on_host, versions: versions.parse().ok(), has_owner: false };
+        let settings = Settings::with(&["--nfsd-mount", mode]);
+        plan_mount(seen, &settings, false, &mut plan);
+        plan_versions(seen, &settings, &mut plan).map(|()| plan.describe_changes())
     }
 
     #[test]
@@ -125,8 +151,23 @@ mod tests {
     }
 
     #[test]
+    fn the_versions_are_left_when_that_is_asked_and_by_default_to_our_own_server() {
+        for (flags, has_owner, is_ready) in
+            [(&["--nfs-versions=KEEP"][..], false, true), (&[], true, true), (&["--nfs-versions=3"], true, false)]
+        {
+            let seen =
+                Seen { server: Server::Serving, mounted_on_host: false, versions: "3,4".parse().ok(), has_owner };
+            assert_eq!(
+                plan_versions(seen, &Settings::with(flags), &mut Plan::default()).is_ok(),
+                is_ready,
+                "{flags:?}"
+            );
+        }
+    }
+
+    #[test]
     fn a_server_with_other_versions_must_stop_first() {
         let error = changes("host", Server::Serving, true, "3,4").unwrap_err();
-        assert!(error.is::<NotReady>() && error.to_string().contains("must stop first"), "{error}");
+        assert!(Problem::is_a_verdict(&error) && error.to_string().contains("must stop first"), "{error}");
     }
 }

@@ -4,7 +4,7 @@ mod network;
 mod node;
 
 use super::*;
-use crate::doctor::finding::{Finding, Status};
+use crate::report::finding::{Finding, Status, ids};
 
 /// Such as `problem portmapper, warning exports`.
 fn faults(findings: &[Finding]) -> String {
@@ -14,16 +14,10 @@ fn faults(findings: &[Finding]) -> String {
     faults.collect::<Vec<_>>().join(", ")
 }
 
-fn ids<Facts>(table: &[Check<Facts>]) -> Vec<&'static str> {
-    table.iter().map(|check| check.id).collect()
-}
-
 #[test]
-fn the_manual_explains_every_id() {
+fn the_manual_explains_every_id_that_belongs_to_no_job() {
     let page = include_str!("../../../../docs/troubleshooting.md");
-    let of_check = crate::jobs::ALL.iter().map(|job| job.name).chain([jobs::PREFLIGHT]).collect();
-    let on_a_node = [of_check, ids(GATHERING), ids(INOTIFY), ids(RPCBIND), ids(SERVER), ids(CLIENT)];
-    for id in [on_a_node.concat(), ids(NAME), ids(SERVICES), ids(FROM_AFAR), ids(MOUNT)].concat() {
+    for id in [vec![readiness::PREFLIGHT], ids(GATHERING), ids(NAME), ids(FROM_AFAR), ids(MOUNT)].concat() {
         assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
     }
 }

@@ -5,9 +5,9 @@ use crate::adapters::rpc::mount::{Access, Export};
 use crate::adapters::rpc::portmap::Registration;
 use crate::adapters::rpc::{Error, Program, Protocol};
 use crate::doctor::checks::{FROM_AFAR, MOUNT, SERVICES};
-use crate::doctor::finding::judge;
-use crate::doctor::remote::{Attempt, MountTrial};
-use crate::doctor::survey::{Ping, Survey, Target};
+use crate::doctor::facts::mount_trial::{Attempt, MountTrial};
+use crate::doctor::facts::survey::{Ping, Survey, Target};
+use crate::report::finding::judge;
 
 fn answered(service: Registration) -> Ping {
     Ping { service, minor_version: None, outcome: Ok(Duration::from_millis(1)) }

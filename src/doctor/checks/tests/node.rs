@@ -3,16 +3,16 @@ use std::time::Duration;
 use super::faults;
 use super::network::v3_server;
 use crate::adapters::nfsd::exports::Exported;
+use crate::adapters::nfsd::release::LastUnmount;
 use crate::adapters::rpc::{self, Error, Program, Protocol};
 use crate::doctor::checks::{CLIENT, INOTIFY, RPCBIND, SERVER, judge_report};
-use crate::doctor::finding::judge;
-use crate::doctor::node::client::{Client, MountedServer, Remote};
-use crate::doctor::node::inotify::{Amount, Inotify, Use};
-use crate::doctor::node::ports::{HeldPort, Owner};
-use crate::doctor::node::server::{Lockd, Server, Threads};
-use crate::exit::NotReady;
+use crate::doctor::facts::client::{Client, MountedServer, Remote};
+use crate::doctor::facts::inotify::{Amount, Inotify, Use};
+use crate::doctor::facts::ports::{HeldPort, Owner};
+use crate::doctor::facts::server::{Lockd, Server, Threads};
 use crate::host::process::Process;
-use crate::jobs::tune_inotify;
+use crate::problem::Problem;
+use crate::report::finding::judge;
 use crate::report::{Item, ItemStatus, Mode, Recorder, Report};
 
 fn process() -> Process {
@@ -36,7 +36,7 @@ fn export(file_system: &str, has_fsid: bool) -> Option<anyhow::Result<Vec<Export
 }
 
 fn threads(versions: &str, are_abandoned: bool) -> Option<Threads> {
-    Some(Threads { versions: versions.parse().ok(), are_abandoned })
+    Some(Threads { versions: versions.parse().ok(), are_abandoned, has_owner: false })
 }
 
 fn lockd(port: u16, pin: u16) -> Lockd {
@@ -51,7 +51,8 @@ fn server() -> Server {
         threads: threads("3", false),
         daemon: Some(in_a_pod()),
         nfsd_is_mounted_on_host: false,
-        wanted_versions: "3".parse().unwrap(),
+        wanted_versions: "3".parse().ok(),
+        last_unmount: LastUnmount::StopsThreads,
         lockd: lockd(4045, 4045),
         exports: export("ext4", false),
     }
@@ -71,6 +72,9 @@ fn each_fault_of_a_servers_node_has_its_finding() {
         (Server { nfsd_is_mounted_on_host: true, ..server() }, "warning host-nfsd-mount"),
         (Server { nfsd_is_mounted_on_host: true, daemon: Some(on_the_host()), ..server() }, ""),
         (Server { threads: threads("3,4", false), ..server() }, "problem versions-overwritten"),
+        (Server { threads: threads("3,4", false), wanted_versions: None, ..server() }, ""),
+        (Server { last_unmount: LastUnmount::LeavesThreads, ..server() }, "warning host-nfsd-mount"),
+        (Server { last_unmount: LastUnmount::StopsThreadsIfUpdated, ..server() }, ""),
         (Server { lockd: lockd(41234, 0), ..server() }, "warning lockd-port"),
         (Server { lockd: lockd(32768, 32768), ..server() }, "warning lockd-port"),
         (Server { lockd: lockd(50000, 50000), ..server() }, ""),
@@ -120,7 +124,7 @@ fn client() -> Client {
 fn each_fault_of_a_client_has_its_finding() {
     let kernel = |release: &str| Client { kernel_release: release.into(), ..client() };
     let lacking = |names: &[&'static str]| Client {
-        missing_modules: names.iter().map(|&name| (name, String::new())).collect(),
+        missing_modules: names.iter().map(|&name| (name, Problem::not_ready("absent", "Load it."))).collect(),
         ..client()
     };
     let masked = || Client { statd_can_start: false, ..client() };
@@ -174,11 +178,16 @@ fn inotify_is_counted_for_each_user() {
 fn a_jobs_finding_follows_check() {
     for (item, outcome, expected, cure) in [
         (ItemStatus::Ok, Ok(()), "", None),
-        (ItemStatus::Ok, Err(NotReady::because("it is held. Free it.")), "problem tune-inotify", Some("Free it.")),
-        (ItemStatus::Ok, Err(anyhow::anyhow!("no answer. Wait.")), "could-not-tell tune-inotify", Some("Wait.")),
+        (
+            ItemStatus::Ok,
+            Err(Problem::not_ready("/St. Ives is held", "Free it.").into()),
+            "problem tune-inotify",
+            Some("Free it."),
+        ),
+        (ItemStatus::Ok, Err(Problem::new("no answer", "Wait.").into()), "could-not-tell tune-inotify", Some("Wait.")),
         (ItemStatus::WouldChange, Ok(()), "problem tune-inotify", Some("run `nfsprep apply tune-inotify`")),
     ] {
-        let recorder = Recorder::new(tune_inotify::JOB.name);
+        let recorder = Recorder::new("tune-inotify");
         recorder.item(Item::new(item, "limit", Some("1"), "2"));
         let mut report = Report::new(Mode::Check, None);
         report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));

@@ -13,8 +13,12 @@ fn an_install_outlives_its_pod_and_is_joined() {
     guest.put("/lab/postinst", format!("dd if=/dev/zero of=/dev/null bs=160M count=1 || exit; {HALFWAY}"));
     let pod = guest.pod().memory_mib(128);
 
+    let stopped = pod.spawn("nfsprep ensure-nfs");
+    stopped.wait_for("halfway");
+    stopped.signal("TERM");
+    stopped.wait().exits(1).prints("unfinished    package nfs-common").prints("1 change unfinished");
     let deleted = pod.spawn("nfsprep ensure-nfs");
-    deleted.wait_for("halfway");
+    deleted.wait_for("joining the install");
     deleted.kill();
     guest.wait_until("grep nfsprep-install.service cgroup");
 
@@ -68,7 +72,14 @@ fn locks_are_awaited_and_an_interrupted_dpkg_is_repaired_only_on_request() {
     for lock in ["/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock"] {
         let holder = hold(lock);
         let inode = guest.sh(&format!("stat -c%i {lock}")).ok().stdout;
-        guest.pod().nfsprep("ensure-nfs --timeout 5s").exits(1).prints(lock).prints("updater").prints(&holder);
+        guest
+            .pod()
+            .nfsprep("ensure-nfs --timeout 5s")
+            .exits(1)
+            .prints(lock)
+            .prints("updater")
+            .prints(&holder)
+            .prints("nothing changed");
         guest.sh(&format!("kill {holder}; stat -c%i {lock}")).ok().is(&inode);
         assert_untouched(&guest);
     }
@@ -91,7 +102,7 @@ fn locks_are_awaited_and_an_interrupted_dpkg_is_repaired_only_on_request() {
 
     purge(&guest);
     guest.put("/lab/postinst", "echo the script of the package failed; exit 1");
-    guest.nfsprep("ensure-nfs").exits(1).prints("the script of the package failed");
+    guest.nfsprep("ensure-nfs").exits(1).prints("the script of the package failed").prints("1 change unfinished");
     guest.sh("cat installs").ok().is("configured");
 }
 

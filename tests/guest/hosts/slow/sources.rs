@@ -49,6 +49,13 @@ fn a_missing_file_and_a_full_disk_leave_the_host_untouched() {
         .exits(1)
         .prints("read-only");
     assert_untouched(&guest);
+    guest.nfsprep("revert").ok().lacks("package nfs-common");
+
+    // A full /run/nfsprep is no such cause.
+    guest.sh("umount -l /usr; mount -t tmpfs -o size=4k none /run/nfsprep; cat /dev/zero >/run/nfsprep/full").fails();
+    guest.nfsprep("ensure-nfs").ok().prints("Setting up nfs-common");
+    assert_installed(&guest, 1);
+    guest.sh("ls -A /var/lib/nfsprep").is("ensure-nfs.json");
 }
 
 #[test]

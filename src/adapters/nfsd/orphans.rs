@@ -1,0 +1,84 @@
+//! Telling nfsd threads that a dead server left behind from those of a live one.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::access::{Access, access, is_mounted_in_a_container};
+use super::control::Control;
+use super::daemon::server_daemon;
+use super::host_server;
+use crate::adapters::rpc::portmap::{self, Registration};
+use crate::adapters::rpc::{self, Program};
+use crate::host::Host;
+use crate::problem::Cure;
+
+/// A server starts its threads before its daemon, so threads are orphans only if no sign of life comes for this long.
+const GRACE: Duration = Duration::from_secs(10);
+/// The grace while a container that has mounted nfsd for itself is alive, and so may only be slow to start.
+const GRACE_BESIDE_A_CONTAINER: Duration = Duration::from_secs(45);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+/// Watches threads that have no daemon until they either show life or are orphans beyond doubt.
+pub fn confirm(host: &Host) -> Result<bool> {
+    let started = Instant::now();
+    while !shows_life(host)? && threads_run(host)? {
+        let waited = started.elapsed();
+        if waited >= GRACE_BESIDE_A_CONTAINER || (waited >= GRACE && !is_mounted_in_a_container(host)?) {
+            return Ok(true);
+        }
+        host.pause("a sign of life from the NFS server", BETWEEN_LOOKS)?;
+    }
+    Ok(false)
+}
+
+pub fn shows_life(host: &Host) -> Result<bool> {
+    Ok(access(host, None)?.has_owner()? || host_server::is_running(host)? || server_daemon(host)?.is_some())
+}
+
+fn threads_run(host: &Host) -> Result<bool> {
+    match access(host, None)? {
+        Access::NoModule => Ok(false),
+        Access::Open(control) => control.is_serving(),
+        Access::ThreadsWithoutMount => Ok(true),
+    }
+}
+
+pub fn stop_threads(host: &Host) -> Result<()> {
+    match access(host, None)? {
+        Access::Open(control) => control.stop_threads(),
+        Access::ThreadsWithoutMount => Control::detached(host)?.stop_threads(),
+        Access::NoModule => Ok(()),
+    }
+}
+
+/// What this node's rpcbind lists. Nothing, if there is none.
+pub fn registrations(_: &Host) -> Result<Vec<Registration>> {
+    let dump = || portmap::local().connect().and_then(|mut client| portmap::dump(&mut client));
+    // One that is ending breaks off the call, and refuses the next.
+    match dump().or_else(|error| if matches!(error, rpc::Error::BadReply(_)) { dump() } else { Err(error) }) {
+        Err(rpc::Error::Refused) => Ok(Vec::new()),
+        listed => listed
+            .context("could not tell what rpcbind lists")
+            .cure("Run `nfsprep doctor server`, which names what holds its port."),
+    }
+}
+
+/// Threads register only when they start, so those of a dead server are unknown to its successor's rpcbind, while the
+/// successor's mountd is known. An rpcbind that restarted beside a live server knows neither.
+pub fn only_mountd_registered(registrations: &[Registration]) -> bool {
+    registrations.iter().any(|entry| entry.program == Program::MOUNTD)
+        && !registrations.iter().any(|entry| entry.program == Program::NFS)
+}
+
+/// Watches threads that serve NFSv3 beside a container's daemon, until they register or are orphans beyond doubt.
+pub fn confirm_under_successor(host: &Host) -> Result<bool> {
+    let started = Instant::now();
+    while only_mountd_registered(&registrations(host)?) && threads_run(host)? {
+        if started.elapsed() >= GRACE {
+            return Ok(true);
+        }
+        host.pause("nfs to be registered with rpcbind", BETWEEN_LOOKS)?;
+    }
+    Ok(false)
+}

@@ -1,0 +1,44 @@
+//! Judges what `check` found.
+
+use crate::problem::Problem;
+use crate::report::finding::{Finding, Status, Verdict};
+use crate::report::{JobReport, JobStatus, Report};
+
+pub const PREFLIGHT: &str = "preflight";
+
+/// Facts that could not be read, and the checks that needed them.
+pub struct NotGathered {
+    pub problem: Problem,
+    pub skipped: Vec<&'static str>,
+}
+
+pub fn gathering(failure: &NotGathered) -> Option<Verdict> {
+    let skipped = format!("not checked: {}", failure.skipped.join(", "));
+    Some(Verdict::of(Status::CouldNotTell, &failure.problem).with([skipped]))
+}
+
+/// All that `check` says: a refusal, or a finding for each job with the job's name as its id.
+pub fn judge_report(report: &Report) -> Vec<Finding> {
+    let refusal =
+        report.error.iter().map(|error| Finding { id: PREFLIGHT, verdict: Verdict::of(Status::CouldNotTell, error) });
+    refusal.chain(report.jobs.iter().map(|done| Finding { id: done.job, verdict: job(done) })).collect()
+}
+
+fn job(done: &JobReport) -> Verdict {
+    let verdict = match (&done.error, done.warnings.first()) {
+        (Some(error), _) if done.status == JobStatus::Failed => Verdict::of(Status::CouldNotTell, error),
+        (Some(error), _) => Verdict::of(Status::Problem, error),
+        (None, _) if !done.is_ready() => Verdict::problem(
+            "the node is not ready: `apply` would change it",
+            format!("run `nfsprep apply {}` with these settings, or restart the pod that does", done.job),
+        ),
+        (None, Some(warning)) => Verdict::of(Status::Warning, warning),
+        (None, None) => Verdict::ok("ready"),
+    };
+    let items = done.items.iter().map(|item| match item.is_change() {
+        true => format!("{}: {}, should be {}", item.item, item.before.as_deref().unwrap_or("unknown"), item.after),
+        false => format!("{}: {}", item.item, item.after),
+    });
+    let other_warnings = done.warnings.iter().skip(usize::from(verdict.status == Status::Warning));
+    verdict.with(items).with(other_warnings.map(Problem::to_string).chain(done.notes.iter().cloned()))
+}

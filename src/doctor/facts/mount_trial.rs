@@ -1,0 +1,40 @@
+//! Whether this client may mount a path of a server.
+
+use super::survey::Survey;
+use crate::adapters::rpc::mount::{self, Access};
+use crate::adapters::rpc::{self, Client, Endpoint, Program, nfs4};
+
+/// One request for a path.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub access: Access,
+    pub from_reserved_port: bool,
+}
+
+/// What came of asking for `--export`, by each version of NFS that the server offers.
+pub struct MountTrial {
+    pub path: String,
+    pub listed: Vec<mount::Export>,
+    pub v3: Option<rpc::Result<Attempt>>,
+    pub v4: Option<rpc::Result<Attempt>>,
+}
+
+impl MountTrial {
+    pub fn run(survey: &Survey, path: &str) -> Self {
+        let mountd = survey.endpoint_of(Program::MOUNTD).filter(|_| survey.serves(3));
+        // The lowest minor version, since 4.0 needs no session.
+        let minor = survey.pings.iter().filter(|ping| ping.outcome.is_ok()).filter_map(|ping| ping.minor_version).min();
+        let nfs = survey.endpoint_of(Program::NFS).filter(|_| survey.serves(4));
+        Self {
+            path: path.to_owned(),
+            listed: survey.exports.iter().flatten().flatten().cloned().collect(),
+            v3: mountd.map(|mountd| attempt(mountd, |client| mount::try_mount(client, path))),
+            v4: nfs.map(|nfs| attempt(nfs, |client| nfs4::look_up(client, minor.unwrap_or(1), path))),
+        }
+    }
+}
+
+fn attempt(endpoint: Endpoint, ask: impl FnOnce(&mut Client) -> rpc::Result<Access>) -> rpc::Result<Attempt> {
+    let mut client = endpoint.connect_reserved()?;
+    Ok(Attempt { from_reserved_port: client.has_reserved_port(), access: ask(&mut client)? })
+}

@@ -1,0 +1,45 @@
+//! What people hand to nfsprep: reading their files within limits, and quoting their text in an error.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+const SIZE_LIMIT: u64 = 1 << 20;
+const SECONDS_FOR_A_PIPE: u16 = 5;
+const LONGEST_QUOTE: usize = 80;
+
+/// For nfsprep's own formats: UTF-8, and at most 1 MiB. A pipe will do, if something writes to it.
+pub fn read_bounded(path: &Path) -> io::Result<String> {
+    // A plain open of a FIFO would wait for a writer for ever.
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    let mut bytes = Vec::new();
+    Impatient(file).take(SIZE_LIMIT + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > SIZE_LIMIT {
+        return Err(io::Error::new(ErrorKind::InvalidData, "it is larger than 1 MiB"));
+    }
+    String::from_utf8(bytes).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+}
+
+struct Impatient(File);
+
+impl Read for Impatient {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], SECONDS_FOR_A_PIPE * 1000)? == 0 {
+            let silence = format!("it is a pipe or a device, and nothing was written to it for {SECONDS_FOR_A_PIPE} s");
+            return Err(io::Error::new(ErrorKind::TimedOut, silence));
+        }
+        self.0.read(buffer)
+    }
+}
+
+/// Enough of `text` to know it by.
+pub fn shorten(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_QUOTE) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

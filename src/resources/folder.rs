@@ -1,0 +1,68 @@
+//! A folder in `/etc` that was made for a drop-in.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::words::{ABSENT, PRESENT, either, is_below};
+use crate::engine::{Kind, Obstacle, Outcome, Progress, Resource};
+use crate::host::{Host, files};
+use crate::problem::Problem;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Folder {
+    pub path: PathBuf,
+}
+
+impl Kind for Folder {
+    const NAME: &'static str = "folder";
+}
+
+impl Resource for Folder {
+    fn item(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn read(&self, host: &Host) -> Result<String> {
+        Ok(either(files::is_folder(host, &self.path)?, PRESENT, ABSENT))
+    }
+
+    fn write(&self, host: &Host, value: &str) -> Result<()> {
+        if value == PRESENT {
+            return files::create_folder(host, &self.path);
+        }
+        fs::remove_dir(&self.path).with_context(|| format!("removing {}", self.item()))
+    }
+
+    fn is_valid(&self, value: &str) -> bool {
+        [PRESENT, ABSENT].contains(&value)
+    }
+
+    fn is_within_bounds(&self) -> bool {
+        is_below(&self.path, "/etc")
+    }
+
+    fn is_volatile(&self) -> bool {
+        false
+    }
+
+    /// It goes by what became of each file, and not by what is there: a dry run has removed none of them.
+    fn obstacle(&self, host: &Host, progress: &Progress) -> Result<Option<Obstacle>> {
+        let outcome_of = |file: &PathBuf| progress.of_item(&file.display().to_string());
+        let outcomes: Vec<_> = files::list(host, &self.path)?.iter().map(outcome_of).collect();
+        Ok(if outcomes.iter().any(|outcome| matches!(outcome, None | Some(Outcome::Left))) {
+            Some(Obstacle::ForGood("it holds someone else's files".to_owned()))
+        } else if outcomes.contains(&Some(Outcome::Postponed)) {
+            Some(Obstacle::ForNow(Problem::new("a drop-in is still in its folder", "Remove what keeps it there")))
+        } else {
+            None
+        })
+    }
+
+    fn sync(&self, host: &Host) -> Result<()> {
+        files::sync_file_system(host, "/etc")
+    }
+}
