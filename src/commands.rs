@@ -15,13 +15,15 @@ use crate::log::{self, spinner, termination};
 use crate::report::{Mode, Report};
 use crate::settings::{Format, OnFailure, Settings};
 use crate::stop::Stop;
-use crate::{agent, watch};
+use crate::{agent, serve, watch};
 
 enum Task {
     OnePass(Mode, Vec<Arc<Job>>),
     Revert { mode: Mode, jobs: Vec<Arc<Job>>, stay: bool },
     Watch(Vec<Arc<Job>>),
     ExamineNode(Vec<Arc<Job>>),
+    Serve(Box<serve::Config>),
+    Health { live: bool },
     ExamineServer { host: String, export: Option<String> },
 }
 
@@ -65,6 +67,14 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
             }
             Task::Watch(jobs)
         }
+        Command::Serve { paths } => {
+            let mut settings = cli.settings.clone();
+            if !paths.is_empty() {
+                settings.serve.shares = paths;
+            }
+            Task::Serve(serve::Config::load(&settings)?.into())
+        }
+        Command::Health { live } => Task::Health { live },
         Command::Doctor(Doctor { server: Some(host), export, .. }) => Task::ExamineServer { host, export },
         Command::Doctor(Doctor { names, .. }) => Task::ExamineNode(select(&names.names)?),
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
@@ -97,6 +107,8 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
                 let publish = |status| agent::start(&settings, status);
                 watch::run(&jobs, &settings, &Stop::on_signals()?, publish).await.map(|()| Exit::Done)
             }
+            Task::Serve(config) => serve::run(*config, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done),
+            Task::Health { live } => health(live, settings.output),
             Task::ExamineNode(jobs) => {
                 diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
             }
@@ -146,6 +158,17 @@ async fn one_pass(mode: Mode, jobs: &[Arc<Job>], settings: &Arc<Settings>, stop:
     };
     print(&text)?;
     Ok(exit)
+}
+
+fn health(live: bool, format: Format) -> Result<Exit> {
+    let obstacles = serve::health::obstacles(live)?;
+    let state = if live { "live" } else { "ready" };
+    print(&match format {
+        Format::Json => serde_json::json!({state: obstacles.is_empty(), "obstacles": obstacles}).to_string() + "\n",
+        Format::Text if obstacles.is_empty() => format!("{state}\n"),
+        Format::Text => format!("not {state}: {}\n", obstacles.join("; ")),
+    })?;
+    Ok(if obstacles.is_empty() { Exit::Done } else { Exit::NotReady })
 }
 
 async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Settings) -> Result<Exit> {

@@ -17,6 +17,7 @@ mod log;
 pub mod problem;
 pub mod report;
 pub mod resources;
+pub mod serve;
 pub mod settings;
 pub mod stop;
 pub mod watch;

@@ -1,5 +1,6 @@
 //! Each adapter speaks one outside protocol, and knows nothing of jobs.
 
+pub mod exports;
 pub mod inotify;
 pub mod lockd;
 pub mod modules;

@@ -34,8 +34,7 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
         }
         family
     };
-    let mut registry = Registry::with_prefix("nfsprep");
-    registry.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    let mut registry = registry();
     registry.register(
         "job_ready",
         "1 if the job is verified ready",
@@ -62,9 +61,19 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
         registry.register("pass_duration_seconds", "How long the last pass took", seconds);
     }
     registry.register("api_failures", "Failed attempts to report to the API server", api_failures.clone());
+    encode(&registry)
+}
 
+/// With what every command reports.
+pub fn registry() -> Registry {
+    let mut registry = Registry::with_prefix("nfsprep");
+    registry.register("build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+    registry
+}
+
+pub fn encode(registry: &Registry) -> Result<String, fmt::Error> {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)?;
+    prometheus_client::encoding::text::encode(&mut text, registry)?;
     Ok(text)
 }
 

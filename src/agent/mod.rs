@@ -4,8 +4,9 @@
 
 mod endpoints;
 pub mod gate;
-mod metrics;
-mod notify;
+pub mod http;
+pub mod metrics;
+pub mod notify;
 
 use anyhow::Result;
 use prometheus_client::metrics::counter::Counter;
@@ -18,7 +19,7 @@ use crate::watch::status::{JobStatus, Status};
 pub fn start(settings: &Settings, status: Receiver<Status>) -> Result<()> {
     let api_failures = Counter::default();
     if let Some(address) = settings.listen {
-        endpoints::start(address, status.clone(), api_failures.clone())?;
+        http::start(address, endpoints::Endpoints { status: status.clone(), api_failures: api_failures.clone() })?;
     }
     if let Some(node) = &settings.node_name {
         gate::start(node, settings.startup_taint.clone(), status.clone(), api_failures);

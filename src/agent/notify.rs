@@ -7,18 +7,22 @@ use super::obstacles;
 use crate::watch::status::Status;
 
 pub fn start(status: Receiver<Status>) {
+    let watched = status.clone();
+    feed_the_watchdog(move || watched.borrow().stuck_jobs().is_empty());
+    tokio::spawn(report(status));
+}
+
+pub fn feed_the_watchdog(is_live: impl Fn() -> bool + Send + 'static) {
     if let Some(deadline) = sd_notify::watchdog_enabled() {
-        let status = status.clone();
         tokio::spawn(async move {
             loop {
-                if status.borrow().stuck_jobs().is_empty() {
+                if is_live() {
                     send(&[NotifyState::Watchdog]);
                 }
                 tokio::time::sleep(deadline / 3).await;
             }
         });
     }
-    tokio::spawn(report(status));
 }
 
 /// The unit has started once the first pass is over, whatever it found: what is ordered after the unit then goes
@@ -37,16 +41,17 @@ async fn report(mut status: Receiver<Status>) {
     }
 }
 
-/// A newline would start another assignment of the protocol, and systemd drops a message over 4096 bytes.
 fn status_line(status: &Status) -> String {
     let obstacles = obstacles(&status.jobs);
-    if obstacles.is_empty() {
-        return "The node is ready".into();
-    }
+    if obstacles.is_empty() { "The node is ready".into() } else { not_ready(&obstacles) }
+}
+
+/// A newline would start another assignment of the protocol, and systemd drops a message over 4096 bytes.
+pub fn not_ready(obstacles: &[String]) -> String {
     format!("Not ready: {}", obstacles.join("; ")).replace(char::is_control, " ").chars().take(500).collect()
 }
 
-fn send(states: &[NotifyState]) {
+pub fn send(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot notify systemd: {error}");
     }

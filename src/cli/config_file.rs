@@ -11,7 +11,7 @@ use toml::{Spanned, Value};
 use crate::input::{self, shorten};
 use crate::jobs::Name;
 use crate::problem::{Cure, Problem};
-use crate::settings::flags_only;
+use crate::settings::{flags_only, is_list};
 
 const DEFAULT_PATH: &str = "/etc/nfsprep/config.toml";
 /// A file with more is none of nfsprep's.
@@ -21,8 +21,8 @@ const JOBS: &str = "jobs";
 
 #[derive(Debug, Default)]
 pub struct ConfigFile {
-    /// Each setting's argument id, with its value as the flag would take it.
-    pub values: Vec<(clap::Id, String)>,
+    /// Each setting's argument id, with its value as the flag would take it. Only a list has more than one.
+    pub values: Vec<(clap::Id, Vec<String>)>,
     pub jobs: Vec<Name>,
     /// An error for each key that was left out, in the order of the lines.
     pub faults: Vec<anyhow::Error>,
@@ -86,17 +86,18 @@ impl ConfigFile {
             let nearest = keys.into_keys().chain([JOBS]).max_by_key(likeness).unwrap_or(JOBS);
             bail!("unknown key {shown:?}. The nearest valid key is \"{nearest}\"; the file has no [sections].");
         };
-        let text = match words(value)?.as_slice() {
-            [word] => word.clone(),
-            list if key == "nfs-versions" => list.join(","),
+        let texts = match words(value)? {
+            list if list.len() == 1 || flags.get_arguments().any(|arg| *arg.get_id() == id && is_list(arg)) => list,
+            list if key == "nfs-versions" => vec![list.join(",")],
             _ => bail!("\"{key}\" takes one value, not a list"),
         };
-        if let Err(error) = flags.try_get_matches_from_mut([format!("--{key}={text}")]) {
+        for text in &texts {
+            let Err(error) = flags.try_get_matches_from_mut([format!("--{key}={text}")]) else { continue };
             let choices = error.get(clap::error::ContextKind::ValidValue).map(|valid| format!("give one of: {valid}"));
             let rule = choices.or_else(|| std::error::Error::source(&error).map(ToString::to_string));
-            bail!("bad value {:?} for \"{key}\": {}", shorten(&text), rule.unwrap_or_else(|| error.kind().to_string()));
+            bail!("bad value {:?} for \"{key}\": {}", shorten(text), rule.unwrap_or_else(|| error.kind().to_string()));
         }
-        self.values.push((id, text));
+        self.values.push((id, texts));
         Ok(())
     }
 }
@@ -123,7 +124,7 @@ mod tests {
     const CLEAN: &str =
         "# a node\njobs = [\"client\", \"tune-inotify\"]\nnfs-versions = [3, 4.0]\npersist = true\ntimeout = 90\n";
 
-    type Values = Vec<(clap::Id, String)>;
+    type Values = Vec<(clap::Id, Vec<String>)>;
 
     fn strictly(text: &str) -> Result<(Values, Vec<Name>)> {
         let file = ConfigFile::parse(text)?;
@@ -158,9 +159,18 @@ mod tests {
     #[test]
     fn values_become_what_their_flags_take() {
         let file = ConfigFile::parse(CLEAN).unwrap();
-        let values: Vec<_> = file.values.iter().map(|(id, value)| (id.as_str(), value.as_str())).collect();
+        let values: Vec<_> = file.values.iter().map(|(id, value)| (id.as_str(), value[0].as_str())).collect();
         assert_eq!(values, [("nfs_versions", "3,4.0"), ("persist", "true"), ("timeout", "90")]);
         assert_eq!(file.jobs, ["client".parse().unwrap(), "tune-inotify".parse().unwrap()]);
+    }
+
+    #[test]
+    fn a_list_is_an_array_or_one_value_and_each_entry_is_checked() {
+        let file = ConfigFile::parse("allow = 'a'\noptions = []\nshares = ['/a,b', '/c']").unwrap();
+        let lists: Vec<_> = file.values.iter().map(|(_, list)| list.join("|")).collect();
+        assert_eq!(lists, ["a", "", "/a,b|/c"]);
+        let error = format!("{:#}", ConfigFile::parse("shares = ['/a', \"/b\\n/c\"]").unwrap().faults[0]);
+        assert!(error.starts_with("line 1: bad value \"/b\\n/c\" for \"shares\""), "{error}");
     }
 
     #[test]

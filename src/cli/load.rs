@@ -11,7 +11,7 @@ use super::config_file::ConfigFile;
 use crate::input::shorten;
 use crate::jobs::Name;
 use crate::problem::Problem;
-use crate::settings::{as_switch, in_any_case};
+use crate::settings::{as_switch, in_any_case, is_list};
 
 pub struct Invocation {
     pub cli: Cli,
@@ -25,7 +25,7 @@ pub struct Invocation {
 pub fn load() -> Result<Invocation> {
     let command = || Cli::command().mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
     let command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
-    let mut matches = command().try_get_matches().map_err(shorten_quotes)?;
+    let mut matches = command().mut_args(split_into_lines).try_get_matches().map_err(shorten_quotes)?;
     let mut file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
     if !file.faults.is_empty() && !Cli::from_arg_matches(&matches)?.command.is_needed_in_a_rollback() {
         return Err(file.faults.remove(0));
@@ -34,8 +34,14 @@ pub fn load() -> Result<Invocation> {
     if !file.values.is_empty() {
         // As defaults, the file's values lose to flags and variables and win over the built-in ones.
         let set_default =
-            |command: Command, (id, value): (Id, String)| command.mut_arg(id, |arg| arg.default_value(&*value.leak()));
-        matches = file.values.into_iter().fold(command(), set_default).try_get_matches().map_err(shorten_quotes)?;
+            |command: Command, (id, values): (Id, _)| command.mut_arg(id, |arg| with_default(arg, values));
+        matches = file
+            .values
+            .into_iter()
+            .fold(command(), set_default)
+            .mut_args(split_into_lines)
+            .try_get_matches()
+            .map_err(shorten_quotes)?;
     }
     let cli = Cli::from_arg_matches(&matches)?;
     ensure!(
@@ -59,6 +65,21 @@ fn shorten_quotes(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+fn with_default(arg: Arg, values: Vec<String>) -> Arg {
+    arg.default_values(values.into_iter().map(|value| &*value.leak()))
+}
+
+/// Only a variable is split into lines. In a flag or a key, a newline must not add an entry.
+fn split_into_lines(arg: Arg) -> Arg {
+    match arg.get_env().filter(|_| is_list(&arg)).and_then(|name| std::env::var(name).ok()) {
+        Some(text) => {
+            let entries = text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned);
+            with_default(arg.env(None), entries.collect())
+        }
+        None => arg,
+    }
 }
 
 /// Manifests and environment files leave a variable empty to mean "not set".

@@ -58,6 +58,18 @@ pub enum Command {
     },
     /// Apply, stay resident and repair drift
     Watch(Names),
+    /// Run an NFS server in the foreground
+    Serve {
+        /// Folders to export to the clients of --allow; with none, --exports-file, /etc/exports or NFS_EXPORT_<n>
+        #[arg(value_name = "PATH", value_parser = crate::adapters::exports::words::path)]
+        paths: Vec<String>,
+    },
+    /// Say whether the serve of this container, or of this bare host, can be mounted and used
+    Health {
+        /// Fail only where a restart would help
+        #[arg(long)]
+        live: bool,
+    },
     /// Say why NFS does not work on this node, or from here to a server; change nothing
     Doctor(Doctor),
     #[command(flatten)]
@@ -67,7 +79,7 @@ pub enum Command {
 impl Command {
     /// These run in spite of a setting that they cannot read, as in a file that was written for a later release.
     fn is_needed_in_a_rollback(&self) -> bool {
-        matches!(self, Self::Revert { .. } | Self::Doctor(Doctor { server: Some(_), .. }))
+        matches!(self, Self::Revert { .. } | Self::Health { .. } | Self::Doctor(Doctor { server: Some(_), .. }))
     }
 }
 

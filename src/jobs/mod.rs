@@ -3,7 +3,7 @@
 pub mod disable_host_rpcbind;
 mod ensure_nfs;
 mod install;
-mod load_nfsd;
+pub mod load_nfsd;
 mod recipe;
 mod tune_inotify;
 

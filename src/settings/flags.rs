@@ -17,6 +17,11 @@ pub fn in_any_case(arg: Arg) -> Arg {
     arg.ignore_case(takes_values)
 }
 
+/// A list is a repeated flag, an array in the file, or a variable with one entry a line.
+pub fn is_list(arg: &Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::Append)
+}
+
 /// Lets a switch take `=false`, so that a flag can turn off what a variable or the file turned on.
 pub fn as_switch(arg: Arg) -> Arg {
     if !matches!(arg.get_action(), ArgAction::SetTrue) {

@@ -1,6 +1,7 @@
 //! Every setting, defined once: a flag, an `NFSPREP_*` variable and a configuration key, in that order of precedence.
 
 mod flags;
+mod serve;
 mod values;
 mod versions;
 
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-pub use self::flags::{as_switch, flags_only, in_any_case};
+pub use self::flags::{as_switch, flags_only, in_any_case, is_list};
+pub use self::serve::{MOST_THREADS, ServeSettings};
 pub use self::versions::{DEFAULT_VERSIONS, VersionChoice};
 use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
 
@@ -101,8 +103,8 @@ pub struct Settings {
     #[arg(value_parser = values::duration, help_heading = WATCH)]
     pub interval: Duration,
 
-    /// Serve /healthz, /readyz and /metrics on this IP address and port
-    #[arg(long, global = true, env = "NFSPREP_LISTEN", value_name = "ADDR", help_heading = WATCH)]
+    /// For watch and serve: answer /healthz, /readyz and /metrics on this IP address and port
+    #[arg(long, global = true, env = "NFSPREP_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
 
@@ -115,6 +117,9 @@ pub struct Settings {
     #[arg(long, global = true, env = "NFSPREP_STARTUP_TAINT", value_name = "KEY", help_heading = WATCH)]
     #[arg(value_parser = values::taint_key)]
     pub startup_taint: Option<String>,
+
+    #[command(flatten)]
+    pub serve: ServeSettings,
 }
 
 impl Settings {

@@ -16,6 +16,7 @@ mod ports;
 mod refusals;
 mod release;
 mod revert;
+mod serve;
 mod server;
 mod versions;
 mod watch;

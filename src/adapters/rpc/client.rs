@@ -1,12 +1,12 @@
 //! Calls and replies.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use onc_rpc::auth::{AuthFlavor, AuthUnixParams};
 use onc_rpc::{AcceptedStatus, CallBody, MessageType, RejectedReply, ReplyBody, RpcMessage};
 
-use super::transport::{LAST_FRAGMENT, Transport};
+use super::transport::{LAST_FRAGMENT, Origin, Transport};
 use super::xdr::Writer;
 use super::{Error, Program, Protocol, Result};
 
@@ -26,16 +26,20 @@ impl Endpoint {
     }
 
     pub fn connect(self) -> Result<Client> {
-        self.open(false)
+        self.open(Origin::Anywhere)
     }
 
     /// Connects from a port below 1024, as the kernel's client does, if this process may have one.
     pub fn connect_reserved(self) -> Result<Client> {
-        self.open(true)
+        self.open(Origin::ReservedPort)
     }
 
-    fn open(self, reserved: bool) -> Result<Client> {
-        let transport = Transport::connect(self.address, self.protocol, reserved, self.timeout)?;
+    pub fn connect_from(self, own_address: IpAddr) -> Result<Client> {
+        self.open(Origin::Address(own_address))
+    }
+
+    fn open(self, origin: Origin) -> Result<Client> {
+        let transport = Transport::connect(self.address, self.protocol, origin, self.timeout)?;
         Ok(Client { transport, endpoint: self })
     }
 

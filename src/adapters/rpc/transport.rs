@@ -19,18 +19,27 @@ const RESEND_AFTER: Duration = Duration::from_millis(700);
 /// The range that the kernel's own client takes its ports from, which keeps clear of most well-known services.
 const RESERVED_PORTS: Range<u16> = 665..1024;
 
+/// A connection's own end.
+pub enum Origin {
+    Anywhere,
+    /// A port below 1024, if this process may have one.
+    ReservedPort,
+    Address(IpAddr),
+}
+
 pub enum Transport {
     Tcp(TcpStream),
     Udp(UdpSocket),
 }
 
 impl Transport {
-    /// With `reserved`, the local port is below 1024 if this process may have one.
-    pub fn connect(address: SocketAddr, protocol: Protocol, reserved: bool, timeout: Duration) -> Result<Self> {
+    pub fn connect(address: SocketAddr, protocol: Protocol, origin: Origin, timeout: Duration) -> Result<Self> {
         let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
-        if reserved {
-            try_reserved_port(&socket, address);
+        match origin {
+            Origin::Anywhere => {}
+            Origin::ReservedPort => try_reserved_port(&socket, address),
+            Origin::Address(own) => socket.bind(&SocketAddr::new(own, 0).into())?,
         }
         Ok(match protocol {
             Protocol::Tcp => {

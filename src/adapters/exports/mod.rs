@@ -1,0 +1,50 @@
+//! The format of exports(5). Only what passes the rules in [`words`] is ever written, so no text of a user's can
+//! become another line, client or option.
+
+mod parse;
+#[cfg(test)]
+mod tests;
+pub mod words;
+
+pub use self::parse::{Parsed, parse};
+
+/// One path, for one client.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Export {
+    /// Where the user wrote it, such as `/etc/exports, line 3`.
+    pub origin: String,
+    pub path: String,
+    pub client: String,
+    /// In the order given, which matters after `sec=`.
+    pub options: Vec<String>,
+}
+
+impl Export {
+    /// The value of the last `name=value`.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.options.iter().rev().find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// Whether a switch is named, and its opposite is not named after it.
+    pub fn has(&self, switch: &str) -> bool {
+        let last = self.options.iter().rev().find(|option| *option == switch || words::are_opposites(option, switch));
+        last.is_some_and(|option| option == switch)
+    }
+
+    pub fn takes_kerberos(&self) -> bool {
+        self.client.starts_with("gss/") || self.options.iter().any(|it| it.starts_with("sec=") && it.contains("krb5"))
+    }
+}
+
+/// One line for each export, as mountd reads its table.
+pub fn render(exports: &[Export]) -> String {
+    let line = |export: &Export| format!("{}\t{}({})\n", escape(&export.path), export.client, export.options.join(","));
+    exports.iter().map(line).collect()
+}
+
+fn escape(path: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
+    path.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") })
+        .collect()
+}

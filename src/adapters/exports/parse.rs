@@ -1,0 +1,120 @@
+//! Reads an exports file as people save it.
+
+use std::mem::take;
+
+use super::{Export, words};
+use crate::input::shorten;
+use crate::problem::Problem;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Parsed {
+    pub exports: Vec<Export>,
+    pub warnings: Vec<String>,
+}
+
+/// `origin` names the place of a line, given its number.
+pub fn parse(text: &str, origin: impl Fn(usize) -> String) -> Result<Parsed, Problem> {
+    let mut parsed = Parsed::default();
+    let (mut entry, mut first_line) = (Vec::new(), 1);
+    // The empty line at the end closes an entry whose last line is continued.
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().chain([""])) {
+        if entry.is_empty() {
+            first_line = number;
+        }
+        let is_continued = split(line, &mut entry)
+            .map_err(|cause| Problem::new(format!("{}: {cause}", origin(number)), "Correct that line."))?;
+        if !is_continued && let Some((path, rest)) = take(&mut entry).split_first() {
+            parsed.add(&origin(first_line), path, rest)?;
+        }
+    }
+    Ok(parsed)
+}
+
+/// Adds the line's words, and says whether the next line continues it.
+fn split(line: &str, words: &mut Vec<String>) -> Result<bool, &'static str> {
+    let line = line.trim_end();
+    let (line, mut is_continued) = line.strip_suffix('\\').map_or((line, false), |rest| (rest, true));
+    let (mut word, mut is_quoted) = (String::new(), false);
+    for letter in line.chars().chain([' ']) {
+        match letter {
+            '"' => is_quoted = !is_quoted,
+            '#' if !is_quoted && word.is_empty() => {
+                is_continued = false;
+                break;
+            }
+            ' ' | '\t' if !is_quoted => words.extend((!word.is_empty()).then(|| take(&mut word))),
+            // As part of a path it would hide the client after it, and a path with no client is open to all.
+            _ if letter.is_whitespace() && !is_quoted => {
+                return Err("it holds a no-break space, or another blank that is neither a space nor a tab");
+            }
+            _ => word.push(letter),
+        }
+    }
+    if is_quoted { Err("a quote is not closed") } else { Ok(is_continued) }
+}
+
+/// A backslash and three octal digits stand for a byte.
+fn unescape(word: &str) -> Result<String, String> {
+    let mut parts = word.split('\\');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let escape = part.split_at_checked(3).filter(|(digits, _)| !digits.starts_with('+'));
+        let (byte, rest) = escape
+            .and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 8).ok()?, rest)))
+            .ok_or("put a path with spaces in double quotes, or write each space as \\040")?;
+        bytes.push(byte);
+        bytes.extend(rest.as_bytes());
+    }
+    String::from_utf8(bytes).map_err(|_| "give a path in UTF-8".to_owned())
+}
+
+impl Parsed {
+    fn add(&mut self, origin: &str, path: &str, rest: &[String]) -> Result<(), Problem> {
+        let refuse = |kind: &str, word: &str, rule: &str| {
+            let shown = shorten(word);
+            Problem::new(
+                format!("{origin}: bad {kind} {shown:?}"),
+                format!("{}{}.", rule[..1].to_uppercase(), &rule[1..]),
+            )
+        };
+        let path = unescape(path).and_then(|text| words::path(&text)).map_err(|rule| refuse("path", path, &rule))?;
+        let (mut defaults, mut clients) = (String::new(), Vec::new());
+        for word in rest {
+            if let Some(options) = word.strip_prefix('-') {
+                words::options(options).map_err(|rule| refuse("options", word, &rule))?;
+                defaults = format!("{defaults}{options},");
+                continue;
+            }
+            let (client, options) = match word.split_once('(') {
+                None => (word.as_str(), ""),
+                Some((client, options)) => {
+                    options.strip_suffix(')').map(|inside| (client, inside)).ok_or_else(|| {
+                        refuse("options", word, "write each client as CLIENT(OPTION,OPTION), with no space in it")
+                    })?
+                }
+            };
+            let options =
+                words::options(&format!("{defaults}{options}")).map_err(|rule| refuse("options", word, &rule))?;
+            let client = if client.is_empty() {
+                self.warnings.push(format!(
+                    "{origin}: no client stands right before {word}, so {path} is open to the world with those options. \
+                     Remove the space before the bracket, or write *{word} if that is meant."
+                ));
+                "*".to_owned()
+            } else {
+                words::client(client).map_err(|rule| refuse("client", client, &rule))?
+            };
+            clients.push((client, options));
+        }
+        if clients.is_empty() {
+            self.warnings.push(format!(
+                "{origin}: {path} names no client, so it is open to the world. Name its clients, or write * if that is meant."
+            ));
+            clients
+                .push(("*".to_owned(), words::options(&defaults).map_err(|rule| refuse("options", &defaults, &rule))?));
+        }
+        let export = |(client, options)| Export { origin: origin.to_owned(), path: path.clone(), client, options };
+        self.exports.extend(clients.into_iter().map(export));
+        Ok(())
+    }
+}

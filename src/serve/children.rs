@@ -1,0 +1,123 @@
+//! The processes that `serve` starts. This is the only waiter: it also reaps what it inherits as PID 1 or as a
+//! subreaper, and keeps a child's status until its owner asks. A child is signalled only while it is not reaped, so
+//! its PID cannot be another's.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::patience;
+use super::view;
+use crate::host::program;
+
+const LINES_KEPT: usize = 3;
+
+/// Each child, with its status once it has ended.
+static KNOWN: LazyLock<Mutex<HashMap<Pid, Option<WaitStatus>>>> = LazyLock::new(Mutex::default);
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn reap() {
+    let mut known = locked(&KNOWN);
+    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
+        && let Some(pid) = status.pid()
+    {
+        known.entry(pid).and_modify(|kept| *kept = Some(status));
+    }
+}
+
+/// It is killed when it is dropped.
+pub struct Child {
+    pid: Pid,
+    last_lines: Arc<Mutex<VecDeque<String>>>,
+    reader: JoinHandle<()>,
+}
+
+impl Child {
+    /// `on_line` gets each line that it prints.
+    pub fn spawn(path: &Path, arguments: &[String], on_line: impl Fn(&str) + Send + 'static) -> Result<Self> {
+        let (output, input) = std::io::pipe()?;
+        let last_lines = Arc::new(Mutex::new(VecDeque::new()));
+        let kept = Arc::clone(&last_lines);
+        let reader = thread::Builder::new().spawn(move || {
+            for bytes in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+                let line = String::from_utf8_lossy(&bytes).trim().replace(char::is_control, " ");
+                if !line.is_empty() {
+                    on_line(&line);
+                    let mut kept = locked(&kept);
+                    kept.truncate(LINES_KEPT - 1);
+                    kept.push_front(line);
+                }
+            }
+        })?;
+        // Held across the start, so that no status is reaped before its child is known.
+        let mut known = locked(&KNOWN);
+        let spawned = program::command(&view::host()?, path, arguments, &File::from(OwnedFd::from(input)))?.spawn();
+        let pid = Pid::from_raw(spawned.with_context(|| format!("starting {}", path.display()))?.id() as i32);
+        known.insert(pid, None);
+        Ok(Self { pid, last_lines, reader })
+    }
+
+    /// `None` while it runs.
+    pub fn status(&self) -> Option<WaitStatus> {
+        reap();
+        locked(&KNOWN).get(&self.pid).copied().flatten()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let known = locked(&KNOWN);
+        if known.get(&self.pid) == Some(&None) {
+            kill(self.pid, signal).ok();
+        }
+    }
+
+    /// One that is stuck in the kernel outlives the signal, and is reaped whenever it ends.
+    pub fn kill(&self, patience: Duration) {
+        self.signal(Signal::SIGKILL);
+        patience::poll(patience, || Ok(self.status())).ok();
+    }
+
+    /// How it ended, and its last words.
+    pub fn epitaph(&self) -> Option<String> {
+        let end = match self.status()? {
+            WaitStatus::Signaled(_, signal, _) => format!("was killed by {signal}"),
+            WaitStatus::Exited(_, code) => format!("exited with {code}"),
+            other => format!("ended as {other:?}"),
+        };
+        patience::poll(Duration::from_secs(1), || Ok(self.reader.is_finished().then_some(()))).ok();
+        let words: Vec<String> = locked(&self.last_lines).iter().rev().cloned().collect();
+        Some(if words.is_empty() { end } else { format!("{end} (it last said: {})", words.join(" / ")) })
+    }
+
+    pub fn has_open(&self, name_ending: &str) -> bool {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten();
+        let mut targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        targets.any(|target| target.to_string_lossy().ends_with(name_ending))
+    }
+
+    /// Whether a thread of it is in this state: `T` is stopped, and `D` waits for a disk or a file server.
+    pub fn is_in_state(&self, state: char) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
+        let mut lines = threads.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
+        lines.any(|line| line.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(state)))
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+        locked(&KNOWN).remove(&self.pid);
+    }
+}

@@ -1,0 +1,225 @@
+//! What `serve` is to do: its own settings first, then the third-party images' variables, then the defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::exports::Source;
+use super::variables::Variables;
+use crate::adapters::nfsd::Versions;
+use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Protocol};
+use crate::problem::Problem;
+use crate::settings::{MOST_THREADS, Settings, VersionChoice};
+
+const FEWEST_THREADS: u32 = 8;
+
+#[derive(Debug)]
+pub struct Config {
+    pub source: Source,
+    pub export_root: PathBuf,
+    pub versions: Versions,
+    pub ports: Ports,
+    pub threads: u32,
+    pub grace: Option<Duration>,
+    pub kerberos: bool,
+    pub debug: bool,
+    pub take_over: bool,
+    pub state_dir: PathBuf,
+    pub node_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ports {
+    pub nfs: u16,
+    pub mountd: u16,
+    pub statd: u16,
+    /// TCP, then UDP.
+    pub lockd: [u16; 2],
+    /// Where sm-notify sends from.
+    pub notify: Option<u16>,
+}
+
+/// A port that the server needs, and the setting that moves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Need {
+    pub service: &'static str,
+    pub flag: Option<&'static str>,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl Config {
+    /// Also reads the exports, so that every error here is one of usage.
+    pub fn load(settings: &Settings) -> Result<Self> {
+        let mut config = Self::new(settings, &Variables::of_process())?;
+        config.kerberos |= config.source.read()?.exports.iter().any(|export| export.takes_kerberos());
+        Ok(config)
+    }
+
+    fn new(settings: &Settings, variables: &Variables) -> Result<Self> {
+        let own = &settings.serve;
+        let port = |own: Option<u16>, names: &[&str], default| match own {
+            Some(port) => anyhow::Ok(port),
+            None => Ok(variables.port(names)?.unwrap_or(default)),
+        };
+        let threads = match own.threads {
+            Some(threads) => Some(threads),
+            None => variables.number("NFS_SERVER_THREAD_COUNT", 1..=MOST_THREADS)?,
+        };
+        let processors = || std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        let config = Self {
+            source: Source::choose(own, variables.exports())?,
+            export_root: own.export_root.clone().unwrap_or_else(|| "/".into()),
+            versions: given_versions(settings).map_or_else(|| variables.versions(), Ok)?,
+            ports: Ports {
+                nfs: port(own.nfs_port, &["NFS_PORT"], NFS_PORT)?,
+                mountd: port(own.mountd_port, &["NFS_PORT_MOUNTD", "MOUNTD_PORT"], 32_767)?,
+                statd: port(own.statd_port, &["NFS_PORT_STATD_IN", "STATD_PORT"], 32_765)?,
+                lockd: [
+                    port(settings.lockd_port, &["LOCKD_TCPPORT"], 4045)?,
+                    port(settings.lockd_port, &["LOCKD_UDPPORT"], 4045)?,
+                ],
+                notify: variables.port(&["NFS_PORT_STATD_OUT"])?,
+            },
+            threads: threads.unwrap_or_else(|| processors().max(FEWEST_THREADS)),
+            grace: own.grace,
+            kerberos: variables.is_set("NFS_ENABLE_KERBEROS"),
+            debug: variables.debug()?,
+            take_over: own.take_over,
+            state_dir: settings.state_dir.clone(),
+            node_name: settings.node_name.clone(),
+        };
+        config.ensure_consistent()?;
+        Ok(config)
+    }
+
+    fn ensure_consistent(&self) -> Result<()> {
+        if self.versions.has_any(Versions::V2) {
+            bail!(Problem::new("serve has no NFS version 2", "Leave it out of --nfs-versions."));
+        }
+        let needs = self.needs();
+        for (index, one) in needs.iter().enumerate() {
+            if let Some(other) =
+                needs[..index].iter().find(|other| (other.protocol, other.port) == (one.protocol, one.port))
+            {
+                bail!(Problem::new(
+                    format!("{} and {} would both listen on port {}", other.service, one.service, one.port),
+                    format!("Give another with {}.", one.flag.or(other.flag).unwrap_or_default())
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_v3(&self) -> bool {
+        self.versions.has_any(Versions::V3)
+    }
+
+    pub fn has_v4(&self) -> bool {
+        self.versions.has_any(Versions::V4)
+    }
+
+    /// Of NFSv4, lowest first.
+    pub fn minor_versions(&self) -> impl Iterator<Item = u32> {
+        let minors = Versions::NAMED.into_iter().filter(|&(_, version)| self.versions.has_any(version));
+        minors.filter_map(|(name, _)| name.strip_prefix("4.")?.parse().ok())
+    }
+
+    /// NFSv4 has no UDP.
+    pub fn protocols(&self) -> &'static [Protocol] {
+        if self.has_v3() { &Protocol::BOTH } else { &[Protocol::Tcp] }
+    }
+
+    pub fn needs(&self) -> Vec<Need> {
+        let Ports { nfs, mountd, statd, lockd, .. } = self.ports;
+        let services = [
+            ("nfsd", Some("--nfs-port"), [nfs; 2]),
+            ("rpcbind", None, [PORTMAPPER_PORT; 2]),
+            ("mountd", Some("--mountd-port"), [mountd; 2]),
+            ("statd", Some("--statd-port"), [statd; 2]),
+            ("lockd", Some("--lockd-port"), lockd),
+        ];
+        let in_use = if self.has_v3() { &services[..] } else { &services[..1] };
+        let needs = in_use.iter().flat_map(|&(service, flag, ports)| {
+            self.protocols().iter().zip(ports).map(move |(&protocol, port)| Need { service, flag, protocol, port })
+        });
+        needs.collect()
+    }
+}
+
+/// `keep` is for the other commands, and tells them that the choice is this one's.
+fn given_versions(settings: &Settings) -> Option<Versions> {
+    match settings.nfs_versions {
+        Some(VersionChoice::Set(versions)) => Some(versions),
+        None | Some(VersionChoice::Keep) => None,
+    }
+}
+
+#[cfg(test)]
+impl Config {
+    /// One share, with these flags and `NAME=value` variables.
+    pub fn with(words: &str) -> Result<Self> {
+        let (flags, variables): (Vec<_>, Vec<_>) = words.split_whitespace().partition(|word| word.starts_with("--"));
+        let pairs = variables.iter().filter_map(|word| word.split_once('='));
+        let settings = Settings::with(&[&["--shares=/a", "--allow=*"], &flags[..]].concat());
+        Self::new(&settings, &Variables::new(pairs.map(|(name, value)| (name.to_owned(), value.to_owned()))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_settings_win_over_the_images_variables_and_those_over_the_defaults() {
+        for (words, expected) in [
+            ("", (2049, 32_767, 32_765, [4045, 4045])),
+            ("NFS_PORT=tcp://10.43.0.1:2049 MOUNTD_PORT=", (2049, 32_767, 32_765, [4045, 4045])),
+            ("NFS_PORT=1 MOUNTD_PORT=2 STATD_PORT=3 LOCKD_TCPPORT=4 LOCKD_UDPPORT=5", (1, 2, 3, [4, 5])),
+            ("MOUNTD_PORT=2 NFS_PORT_MOUNTD=6 STATD_PORT=3 NFS_PORT_STATD_IN=7", (2049, 6, 7, [4045, 4045])),
+            ("--nfs-port=8 NFS_PORT=junk --lockd-port=9 LOCKD_UDPPORT=5", (8, 32_767, 32_765, [9, 9])),
+        ] {
+            let ports = Config::with(words).unwrap().ports;
+            assert_eq!((ports.nfs, ports.mountd, ports.statd, ports.lockd), expected, "{words}");
+        }
+        assert_eq!(Config::with("NFS_SERVER_THREAD_COUNT=2").unwrap().threads, 2);
+        assert_eq!(Config::with("NFS_SERVER_THREAD_COUNT=2 --threads=3").unwrap().threads, 3);
+    }
+
+    #[test]
+    fn versions() {
+        for (words, expected) in [
+            ("", "3,4"),
+            ("NFS_VERSION=3", "3"),
+            ("NFS_VERSION=4.1", "3,4"),
+            ("NFS_DISABLE_VERSION_3=false", "4"),
+            ("NFS_VERSION=3 --nfs-versions=4.2", "4.2"),
+        ] {
+            assert_eq!(Config::with(words).unwrap().versions, expected.parse().unwrap(), "{words}");
+        }
+    }
+
+    #[test]
+    fn nfs4_alone_needs_one_port() {
+        let needs = Config::with("--nfs-versions=4 --mountd-port=2049").unwrap().needs();
+        assert_eq!(Vec::from_iter(needs.iter().map(|need| (need.protocol, need.port))), [(Protocol::Tcp, 2049)]);
+    }
+
+    #[test]
+    fn an_error_names_the_variable_and_the_cure() {
+        for (words, expected) in [
+            ("NFS_PORT=0", "bad value \"0\" for NFS_PORT. Give a number from 1 to 65535."),
+            ("NFS_VERSION=4.0", "bad value \"4.0\" for NFS_VERSION. Give 3, 4, 4.1 or 4.2."),
+            ("NFS_VERSION=3 NFS_DISABLE_VERSION_3=1", "NFS_VERSION=3 and NFS_DISABLE_VERSION_3 leave no version"),
+            ("NFS_LOG_LEVEL=loud", "bad value \"LOUD\" for NFS_LOG_LEVEL"),
+            ("STATD_PORT=32767", "mountd and statd would both listen on port 32767. Give another with --statd-port."),
+            ("--nfs-port=111", "nfsd and rpcbind would both listen on port 111. Give another with --nfs-port."),
+            ("--nfs-versions=2,3", "serve has no NFS version 2"),
+        ] {
+            let error = Config::with(words).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{words} gave {error}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The socket on which `serve` answers `health` and a successor. It is abstract, so it needs no writable folder and
+//! reaches across the containers of one network. Such a socket has no permissions: its name ends in a random
+//! number, so nobody can take it first, and each end hangs up on a peer that is not root.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+
+use super::view;
+use crate::host::files;
+
+/// Each is one byte. An older `serve` must understand a newer one, so none ever changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Word {
+    /// From `health`. The answer is a line for each obstacle, and then an empty one.
+    IsReady = b'r',
+    IsLive = b'l',
+    /// From a successor whose own settings have passed.
+    HandOver = b'h',
+    /// From the owner, once its daemons have ended and its locks are free.
+    Yielded = b'y',
+    /// From the successor.
+    Serving = b's',
+}
+
+impl Word {
+    pub fn of(byte: u8) -> Option<Self> {
+        [Self::IsReady, Self::IsLive, Self::HandOver, Self::Yielded, Self::Serving]
+            .into_iter()
+            .find(|word| *word as u8 == byte)
+    }
+}
+
+/// A container's processes share a mount namespace, and the main thread of its `serve` never leaves that.
+fn own_prefix() -> Result<String> {
+    Ok(format!("nfsprep/serve/{}/", std::fs::metadata("/proc/self/ns/mnt").context("reading /proc")?.ino()))
+}
+
+pub fn listen() -> Result<(UnixListener, String)> {
+    let random = std::fs::read_to_string("/proc/sys/kernel/random/uuid").context("drawing a random name")?;
+    let name = own_prefix()? + random.trim();
+    let listener = SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address));
+    Ok((listener.context("opening the control socket")?, name))
+}
+
+/// A line to each `serve` of this container, or of this bare host.
+pub fn own_servers() -> Result<Vec<Line>> {
+    let (prefix, table) =
+        (own_prefix()?, files::read_if_present(&view::host()?, "/proc/net/unix")?.unwrap_or_default());
+    let mut names: Vec<&str> = table.lines().filter_map(|row| Some(row.split_once(" @")?.1)).collect();
+    names.retain(|name| name.starts_with(&prefix));
+    names.sort_unstable();
+    names.dedup();
+    Ok(names.into_iter().filter_map(Line::to).collect())
+}
+
+/// A connection whose other end is root's.
+pub struct Line(UnixStream);
+
+impl Line {
+    pub fn to(name: &str) -> Option<Self> {
+        // Without waiting: a connection to a listener that has let its queue fill up would block for good.
+        let socket = socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::STREAM, None).ok()?;
+        socket.set_nonblocking(true).ok()?;
+        socket.connect(&socket2::SockAddr::unix(format!("\0{name}")).ok()?).ok()?;
+        Self::over(socket.into())
+    }
+
+    pub fn over(stream: UnixStream) -> Option<Self> {
+        let is_root = getsockopt(&stream, PeerCredentials).is_ok_and(|peer| peer.uid() == 0);
+        (is_root && stream.set_nonblocking(false).is_ok()).then_some(Self(stream))
+    }
+
+    /// A peer that has gone shows at the next [`Self::hear`].
+    pub fn say(&mut self, word: Word) {
+        self.0.write_all(&[word as u8]).ok();
+    }
+
+    /// `None` while it is silent, and an error once it has hung up.
+    pub fn hear(&mut self, patience: Duration) -> io::Result<Option<Word>> {
+        let mut byte = [0];
+        self.0.set_read_timeout(Some(patience))?;
+        match self.0.read_exact(&mut byte) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            heard => heard.map(|()| Word::of(byte[0])),
+        }
+    }
+
+    /// The obstacles that it names.
+    pub fn ask(mut self, question: Word, patience: Duration) -> io::Result<Vec<String>> {
+        self.say(question);
+        self.0.set_read_timeout(Some(patience))?;
+        let mut answer = String::new();
+        self.0.read_to_string(&mut answer)?;
+        let mut lines: Vec<String> = answer.lines().map(str::to_owned).collect();
+        if lines.pop().is_some_and(|last| last.is_empty()) { Ok(lines) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+}

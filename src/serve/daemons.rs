@@ -1,0 +1,178 @@
+//! The programs that serve beside the kernel: when each is wanted, how it starts, and how it shows that it has.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::children::Child;
+use super::config::Config;
+use super::state::StateFolder;
+use super::view;
+use crate::adapters::rpc::{PORTMAPPER_PORT, Program};
+use crate::host::program;
+use crate::problem::Problem;
+
+pub struct Daemon {
+    /// As in the log and the metrics.
+    pub name: &'static str,
+    program: &'static str,
+    is_wanted: fn(&Config) -> bool,
+    arguments: fn(&Config, &StateFolder) -> Vec<String>,
+    debug_arguments: &'static [&'static str],
+    /// It prints either everything or nothing, so its lines are logged only for debugging.
+    is_chatty: bool,
+    pub sign: Sign,
+}
+
+/// What shows that a daemon has started.
+pub enum Sign {
+    /// It answers this program and version on this port.
+    Answers(Program, u32, fn(&Config) -> u16),
+    /// It has this file open, through which the kernel calls it.
+    Opens(&'static str),
+}
+
+/// The others register with the first, and then start together.
+pub static ALL: [&Daemon; 6] = [&RPCBIND, &MOUNTD, &STATD, &NFSDCLD, &IDMAPD, &SVCGSSD];
+
+pub static RPCBIND: Daemon = Daemon {
+    name: "rpcbind",
+    program: "rpcbind",
+    is_wanted: Config::has_v3,
+    arguments: |_, _| words(&["-f"]),
+    debug_arguments: &["-d"],
+    is_chatty: false,
+    sign: Sign::Answers(Program::PORTMAPPER, 2, |_| PORTMAPPER_PORT),
+};
+
+/// NFSv4 needs it too, since the kernel asks it who may use what.
+pub static MOUNTD: Daemon = Daemon {
+    name: "mountd",
+    program: "rpc.mountd",
+    is_wanted: |_| true,
+    arguments: |config, _| {
+        let port = config.ports.mountd.to_string();
+        let listening: &[&str] = if config.has_v3() { &["--port", &port] } else { &["-N", "2", "-N", "3"] };
+        words(&[&["--foreground", "--state-directory-path", view::TABLES], listening].concat())
+    },
+    debug_arguments: &["--debug", "all"],
+    is_chatty: false,
+    sign: Sign::Opens("nfsd.fh/channel"),
+};
+
+pub static STATD: Daemon = Daemon {
+    name: "statd",
+    program: "rpc.statd",
+    is_wanted: Config::has_v3,
+    arguments: |config, state| {
+        let (port, folder) = (config.ports.statd.to_string(), state.path.to_string_lossy());
+        words(&["--foreground", "--no-syslog", "--no-notify", "--port", &port, "--state-directory-path", &folder])
+    },
+    debug_arguments: &[],
+    is_chatty: true,
+    sign: Sign::Answers(Program::STATD, 1, |config| config.ports.statd),
+};
+
+/// Also for NFSv3 alone: the kernel skips its grace period only when this says that nobody has anything to reclaim.
+pub static NFSDCLD: Daemon = Daemon {
+    name: "nfsdcld",
+    program: "nfsdcld",
+    is_wanted: |_| true,
+    arguments: |_, state| words(&["--foreground", "--storagedir", &state.path.join("nfsdcld").to_string_lossy()]),
+    debug_arguments: &["--debug"],
+    is_chatty: false,
+    // The kernel makes its pipe only when the threads start, and then gives it one second.
+    sign: Sign::Opens("inotify"),
+};
+
+/// With Kerberos, NFSv4 names owners and does not number them.
+static IDMAPD: Daemon = Daemon {
+    name: "idmapd",
+    program: "rpc.idmapd",
+    is_wanted: |config| Path::new("/etc/idmapd.conf").exists() || (config.kerberos && config.has_v4()),
+    arguments: |_, _| words(&["-f", "-S"]),
+    debug_arguments: &["-vvv"],
+    is_chatty: false,
+    sign: Sign::Opens("nfs4.nametoid/channel"),
+};
+
+static SVCGSSD: Daemon = Daemon {
+    name: "svcgssd",
+    program: "rpc.svcgssd",
+    is_wanted: |config| config.kerberos,
+    arguments: |_, _| words(&["-f"]),
+    debug_arguments: &["-vvv", "-rrr", "-iii"],
+    is_chatty: false,
+    sign: Sign::Opens("auth.rpcsec.init/channel"),
+};
+
+/// Tells NFSv3 clients to reclaim their locks, and ends when all have heard. Only with `-d` does it stay a child.
+pub static SM_NOTIFY: Daemon = Daemon {
+    name: "sm-notify",
+    program: "sm-notify",
+    is_wanted: Config::has_v3,
+    arguments: |config, state| {
+        let port = config.ports.notify.map(|port| format!("-p{port}"));
+        words(&["-d", "-f", "-P", &state.path.to_string_lossy()]).into_iter().chain(port).collect()
+    },
+    debug_arguments: &[],
+    is_chatty: true,
+    sign: Sign::Opens(""),
+};
+
+fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}
+
+pub fn wanted(config: &Config) -> impl Iterator<Item = &'static Daemon> {
+    ALL.into_iter().filter(|daemon| (daemon.is_wanted)(config))
+}
+
+pub fn ensure_installed(config: &Config) -> Result<()> {
+    for daemon in wanted(config).chain((SM_NOTIFY.is_wanted)(config).then_some(&SM_NOTIFY)) {
+        daemon.find()?;
+    }
+    let is_missing = |file: &&str| config.kerberos && !Path::new(file).is_file();
+    if let Some(file) = ["/etc/krb5.conf", "/etc/krb5.keytab"].into_iter().find(is_missing) {
+        bail!(Problem::new(
+            format!("Kerberos needs {file}, which is missing"),
+            "Provide /etc/krb5.conf, and /etc/krb5.keytab with a key for nfs/HOSTNAME."
+        ));
+    }
+    Ok(())
+}
+
+impl Daemon {
+    fn find(&self) -> Result<PathBuf> {
+        program::find(&view::host()?, self.program)?.ok_or_else(|| {
+            Problem::new(
+                format!("the program {} is missing", self.program),
+                "Use the image nfsprep-server, or install the server's programs: nfs-kernel-server on Debian and \
+                 Ubuntu, and nfs-utils and rpcbind elsewhere.",
+            )
+            .into()
+        })
+    }
+
+    pub fn spawn(&'static self, config: &Config, state: &StateFolder) -> Result<Child> {
+        let mut arguments = (self.arguments)(config, state);
+        if config.debug {
+            arguments.extend(words(self.debug_arguments));
+            tracing::info!("starting {} {}", self.program, arguments.join(" "));
+        }
+        let is_logged = config.debug || !self.is_chatty;
+        Child::spawn(&self.find()?, &arguments, move |line| {
+            let line = line.strip_prefix(self.program).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line);
+            if is_logged && !is_about_a_check(line) {
+                tracing::info!(daemon = self.name, "{}: {line}", self.name);
+            }
+        })
+    }
+}
+
+/// While debugging, these would drown all else.
+fn is_about_a_check(line: &str) -> bool {
+    ["NULL request from 127.0.0.1", "EXPORT request from 127.0.0.1", "from_local:"]
+        .iter()
+        .any(|part| line.contains(part))
+}

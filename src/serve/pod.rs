@@ -1,0 +1,39 @@
+//! Which pod this is. Under `hostNetwork` two pods have one host name, but the files that the kubelet or the runtime
+//! binds into a container lie in a folder that is the pod's own, and stays when the container restarts.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::view;
+use crate::host::mounts::MountInfo;
+
+/// `None` on a bare host.
+pub fn identity() -> Result<Option<String>> {
+    Ok(among(&view::mounts()?))
+}
+
+fn among(mounts: &[MountInfo]) -> Option<String> {
+    let source = |file: &str| Some(&mounts.iter().rfind(|mount| mount.mount_point == Path::new(file))?.root);
+    let of_a_pod = || source("/dev/termination-log")?.rsplit_once("/pods/")?.1.split('/').next();
+    let of_a_container = || source("/etc/hosts").filter(|source| *source != "/etc/hosts").map(String::as_str);
+    of_a_pod().or_else(of_a_container).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_is_known_by_its_uid_and_a_plain_container_by_its_hosts_file() {
+        for (bound, expected) in [
+            ("/var/lib/kubelet/pods/1f-2e/containers/nfs/9a8b /dev/termination-log", Some("1f-2e")),
+            ("/var/lib/docker/containers/7c/hosts /etc/hosts", Some("/var/lib/docker/containers/7c/hosts")),
+            ("/etc/hosts /etc/hosts", None),
+            ("/ /", None),
+        ] {
+            let mount = MountInfo::from_line(&format!("2 1 8:1 {bound} rw - ext4 /dev/sda1 rw")).unwrap();
+            assert_eq!(among(&[mount]).as_deref(), expected);
+        }
+    }
+}

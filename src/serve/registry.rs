@@ -1,0 +1,97 @@
+//! What rpcbind must list. A service registers only when it starts, and the kernel's outlive any rpcbind.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::check;
+use super::config::Config;
+use super::view;
+use crate::adapters::lockd;
+use crate::adapters::rpc::portmap::{self, Registration};
+use crate::adapters::rpc::{Error, PORTMAPPER_PORT, Program, Protocol};
+use crate::problem::Problem;
+
+const NFS_ACL: Program = Program(100_227);
+
+pub struct Registry(Vec<Registration>);
+
+impl Registry {
+    /// For a server whose threads run. NFSv4 alone has no rpcbind, and so nothing to list.
+    pub fn of(config: &Config, earlier_pins: [u16; 2]) -> Result<Self> {
+        if !config.has_v3() {
+            return Ok(Self(Vec::new()));
+        }
+        let ports = config.ports;
+        let mut all = Vec::new();
+        for (program, versions, ports) in [
+            (Program::NFS, &[3, 4][..], [ports.nfs; 2]),
+            (NFS_ACL, &[3], [ports.nfs; 2]),
+            (Program::MOUNTD, &[1, 2, 3], [ports.mountd; 2]),
+            (Program::STATD, &[1], [ports.statd; 2]),
+            (Program::LOCKD, &[1, 3, 4], lockd_ports(config, earlier_pins)?),
+        ] {
+            // Which versions there are depends on how the kernel and mountd were built.
+            let is_absent = |version| check::local(ports[0]).ping(program, version) == Err(Error::NotServed);
+            for &version in versions.iter().filter(|&&version| !is_absent(version)) {
+                let both = Protocol::BOTH.into_iter().zip(ports);
+                all.extend(both.map(|(protocol, port)| Registration { program, version, protocol, port }));
+            }
+        }
+        all.retain(|entry| (entry.program, entry.version, entry.protocol) != (Program::NFS, 4, Protocol::Udp));
+        Ok(Self(all))
+    }
+
+    pub fn lockd_port(&self) -> Option<u16> {
+        self.0.iter().find(|entry| entry.program == Program::LOCKD).map(|entry| entry.port)
+    }
+
+    /// Registers what rpcbind does not list.
+    pub fn restore(&self) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let listed = portmap::dump(&mut check::local(PORTMAPPER_PORT).connect()?)?;
+        let missing: Vec<_> = self.0.iter().filter(|entry| !listed.contains(entry)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let mut client = check::local(PORTMAPPER_PORT).connect_reserved()?;
+        let ipv6 = Path::new("/proc/net/if_inet6").exists().then_some(IpAddr::V6(Ipv6Addr::UNSPECIFIED));
+        for &Registration { program, version, protocol, port } in missing {
+            let mut register = |any| portmap::register(&mut client, program, version, protocol, (any, port).into());
+            ensure!(register(IpAddr::V4(Ipv4Addr::UNSPECIFIED))?, "it lists {program} at another port than {port}");
+            // An unpinned lockd has other ports over IPv6, and may have registered them itself.
+            ipv6.map(register).transpose()?;
+        }
+        Ok(())
+    }
+}
+
+/// TCP, then UDP. lockd takes its pins only when it starts, and an NFSv3 mount or another server may have started it.
+fn lockd_ports(config: &Config, earlier_pins: [u16; 2]) -> Result<[u16; 2]> {
+    let pinned = config.ports.lockd;
+    let answers = |ports: &[u16; 2]| ports[0] != 0 && check::local(ports[0]).ping(Program::LOCKD, 1).is_ok();
+    let found = match [pinned, earlier_pins].into_iter().find(answers) {
+        Some(ports) => ports,
+        None => {
+            let sockets = lockd::find(&view::host()?)?;
+            let [tcp, udp] = Protocol::BOTH.map(|protocol| {
+                let socket = sockets.iter().find(|socket| socket.protocol == protocol && socket.address.is_ipv4());
+                socket.map(|socket| socket.address.port())
+            });
+            let cure = "Unmount this node's NFSv3 mounts, so that it starts anew.";
+            tcp.zip(udp).ok_or_else(|| Problem::new("lockd is running on a port that cannot be found", cure))?.into()
+        }
+    };
+    if found != pinned {
+        tracing::warn!(
+            "lockd was already running, on port {}. It moves to {} when it next starts, which is once this server \
+             and every NFSv3 mount on this node have stopped.",
+            found[0],
+            pinned[0]
+        );
+    }
+    Ok(found)
+}

@@ -1,0 +1,74 @@
+//! The settings that only `serve` reads. Where one is unset, a variable of the third-party images may still set it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use super::values;
+use crate::adapters::exports::words;
+
+pub const MOST_THREADS: u32 = 8192;
+
+#[derive(Clone, Debug, Args)]
+#[command(next_help_heading = "Settings of serve", about = None, long_about = None)]
+pub struct ServeSettings {
+    /// A folder to export, like PATH; repeat it for more
+    #[arg(long, global = true, env = "NFSPREP_SHARES", value_name = "PATH", value_parser = words::path)]
+    pub shares: Vec<String>,
+
+    /// Who may mount the paths: an address, a network, a name or *; repeat it for more
+    #[arg(long, global = true, env = "NFSPREP_ALLOW", value_name = "CLIENT", value_delimiter = ',')]
+    #[arg(value_parser = words::client)]
+    pub allow: Vec<String>,
+
+    /// Export options for the paths, which replace their opposites in rw,sync,root_squash,no_subtree_check
+    #[arg(long, global = true, env = "NFSPREP_OPTIONS", value_name = "OPTIONS", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| words::options(text).map(|_| text.to_owned()))]
+    pub options: Vec<String>,
+
+    /// An exports(5) file; a change is loaded without a restart
+    #[arg(long, global = true, env = "NFSPREP_EXPORTS_FILE", value_name = "FILE")]
+    pub exports_file: Option<PathBuf>,
+
+    /// Export paths lie under this folder, so that / can be exported
+    #[arg(long, global = true, env = "NFSPREP_EXPORT_ROOT", value_name = "DIR", value_parser = values::absolute_path)]
+    pub export_root: Option<PathBuf>,
+
+    /// First apply the role server, so that one container is enough
+    #[arg(long, global = true, env = "NFSPREP_PREPARE")]
+    pub prepare: bool,
+
+    /// Take over from a live serve that has the same state folder
+    #[arg(long, global = true, env = "NFSPREP_TAKE_OVER")]
+    pub take_over: bool,
+
+    /// nfsd's threads [default: one for each processor, and at least 8]
+    #[arg(long, global = true, env = "NFSPREP_THREADS", value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MOST_THREADS)))]
+    pub threads: Option<u32>,
+
+    /// nfsd's port [default: 2049]
+    #[arg(long, global = true, env = "NFSPREP_NFS_PORT", value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    pub nfs_port: Option<u16>,
+
+    /// mountd's port [default: 32767]
+    #[arg(long, global = true, env = "NFSPREP_MOUNTD_PORT", value_name = "PORT")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    pub mountd_port: Option<u16>,
+
+    /// statd's port [default: 32765]
+    #[arg(long, global = true, env = "NFSPREP_STATD_PORT", value_name = "PORT")]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    pub statd_port: Option<u16>,
+
+    /// How long clients may take to reclaim their locks after a cold start [default: the kernel's]
+    #[arg(long, global = true, env = "NFSPREP_GRACE", value_name = "TIME", value_parser = grace)]
+    pub grace: Option<Duration>,
+}
+
+/// nfsd takes no less, and lockd no more.
+fn grace(text: &str) -> Result<Duration, String> {
+    let is_taken = |time: &Duration| (10..=240).contains(&time.as_secs());
+    values::duration(text).ok().filter(is_taken).ok_or_else(|| "give a time from 10s to 4m".to_owned())
+}
