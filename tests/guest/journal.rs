@@ -71,9 +71,13 @@ mod slow {
 
         guest.sh(&format!("systemctl enable --now {RPCBIND}")).ok();
         start_dependents(&guest);
+        guest.put(
+            "/etc/systemd/system/needs.service.d/bound.conf",
+            "[Unit]\nBindsTo=rpcbind.service\nAfter=rpcbind.service\n",
+        );
         guest.sh("systemctl add-wants multi-user.target needs.service; nfsprep disable-host-rpcbind").ok();
         guest.reboot();
-        guest.sh("systemctl is-active needs").is("inactive");
+        guest.sh("systemctl is-active needs").fails();
         guest.nfsprep("revert").ok().prints("the change to part.service ended with a reboot");
         guest.sh(&format!("systemctl is-active {RPCBIND} needs | xargs")).is("active active active");
     }

@@ -174,7 +174,7 @@ mod slow {
         assert_drift_is_repaired(&guest);
         guest.wait_until("[ $(ps -o etimes= -p $(systemctl show --value -p MainPID agent)) -gt 45 ]");
         guest.sh(&page("healthz")).is("ok\n200");
-        guest.sh("touch go").ok();
+        guest.sh("touch go; tail -f /dev/null --pid $(pgrep -ox apt-get); systemctl is-active agent").ok();
         guest.wait_until(&format!("{} | grep -x ok", page("readyz")));
         guest.sh("journalctl --sync; journalctl -o cat -u rpcbind.socket").ok().lacks("Listening on");
     }
