@@ -12,14 +12,19 @@ use anyhow::Result;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch::Receiver;
 
-use crate::settings::Settings;
+use crate::settings::{NfsdMount, Settings};
 use crate::watch::status::{JobStatus, Status};
 
 /// Starts the parts that the settings and the environment ask for. They end with the runtime.
 pub fn start(settings: &Settings, status: Receiver<Status>) -> Result<()> {
     let api_failures = Counter::default();
     if let Some(address) = settings.listen {
-        http::start(address, endpoints::Endpoints { status: status.clone(), api_failures: api_failures.clone() })?;
+        let endpoints = endpoints::Endpoints { status: status.clone(), api_failures: api_failures.clone() };
+        // One that holds nfsd is in a pod that starts beside its predecessor, which has the port until it ends.
+        match settings.nfsd_mount {
+            NfsdMount::Hold => http::start_when_free(address, endpoints)?,
+            _ => http::start(address, endpoints)?,
+        }
     }
     if let Some(node) = &settings.node_name {
         gate::start(node, settings.startup_taint.clone(), status.clone(), api_failures);

@@ -191,7 +191,10 @@ mod tests {
             ("\u{feff}\r\n\r\njob = []", "line 3: unknown key \"job\". The nearest valid key is \"jobs\""),
             ("force = true\n[watch]\ninterval = 1", "line 2: unknown key \"watch\""),
             ("config = \"/a\"", "line 1: unknown key \"config\""),
-            ("nfsd-mount = \"hots\"", "line 1: bad value \"hots\" for \"nfsd-mount\": give one of: host, transient"),
+            (
+                "nfsd-mount = \"hots\"",
+                "line 1: bad value \"hots\" for \"nfsd-mount\": give one of: host, transient, hold",
+            ),
             ("lockd-port = 70000", "line 1: bad value \"70000\" for \"lockd-port\": give a port from 1 to 65535"),
             ("force = \"maybe\"", "line 1: bad value \"maybe\" for \"force\""),
             ("state-dir = [\"/a\", \"/b\"]", "line 1: \"state-dir\" takes one value"),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, Id};
 
@@ -11,7 +11,7 @@ use super::config_file::ConfigFile;
 use crate::input::shorten;
 use crate::jobs::Name;
 use crate::problem::Problem;
-use crate::settings::{as_switch, in_any_case, is_list};
+use crate::settings::{NfsdMount, as_switch, in_any_case, is_list};
 
 pub struct Invocation {
     pub cli: Cli,
@@ -43,7 +43,8 @@ pub fn load() -> Result<Invocation> {
             .try_get_matches()
             .map_err(shorten_quotes)?;
     }
-    let cli = Cli::from_arg_matches(&matches)?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    leave_holding_to_watch(&mut cli)?;
     ensure!(
         cli.settings.startup_taint.is_none() || cli.settings.node_name.is_some(),
         Problem::new(
@@ -52,6 +53,20 @@ pub fn load() -> Result<Invocation> {
         )
     );
     Ok(Invocation { cli, configured: file.jobs, warnings })
+}
+
+/// A probe runs with the settings of the `watch` beside it, and to the host `hold` is the same as `transient`.
+fn leave_holding_to_watch(cli: &mut Cli) -> Result<()> {
+    match (&cli.command, cli.settings.nfsd_mount) {
+        (super::Command::Apply { .. } | super::Command::Shorthand(_), NfsdMount::Hold) => bail!(Problem::new(
+            "--nfsd-mount hold is for watch only, since the mount ends with the process that holds it",
+            "Give apply --nfsd-mount transient.",
+        )),
+        (super::Command::Watch(_), _) => {}
+        (_, NfsdMount::Hold) => cli.settings.nfsd_mount = NfsdMount::Transient,
+        _ => {}
+    }
+    Ok(())
 }
 
 fn shorten_quotes(mut error: clap::Error) -> clap::Error {

@@ -146,6 +146,8 @@ pub enum NfsdMount {
     Host,
     /// Mount it detached, write and let go; remove a leftover host mount once no server runs
     Transient,
+    /// For watch: like transient, and keep a mount of its own, so that the threads outlive a crash of serve
+    Hold,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -1,15 +1,18 @@
 //! `load-nfsd`: gets the kernel ready for an NFS server.
 
+mod hold;
 mod host_server;
 mod lockd;
 mod modules;
 mod orphans;
 mod server;
 
+use self::hold::Hold;
 use super::recipe::Recipe;
 use crate::doctor::examinations;
 use crate::engine::Job;
 use crate::resources::{module, state_folder};
+use crate::settings::NfsdMount;
 
 /// The server comes before the steps that write files, so that one with the wrong versions leaves the host as it was.
 pub static JOB: Recipe = Recipe {
@@ -24,7 +27,10 @@ pub static JOB: Recipe = Recipe {
         ..job
             .step(module::loaded(&modules::NAMES))
             .step(host_server::warn_of_clients_cut_off)
-            .step(server::step(asked.is_for_the_hosts_server))
+            .step(server::step(
+                asked.is_for_the_hosts_server,
+                (asked.settings.nfsd_mount == NfsdMount::Hold).then(Hold::default),
+            ))
             .step(lockd::pin)
             .step(state_folder::prepared)
             .step(modules::persist)

@@ -17,12 +17,16 @@ pub fn plan(settings: &Settings, plan: &mut Plan) -> Result<()> {
             "Run nfsprep with --stop-orphans. With --nfsd-mount transient and Linux 5.13 or later, threads end with their container.",
         ));
     }
-    plan.act(Action::new(ITEM, "running", "stopped", |host| {
+    plan.act(stop());
+    Ok(())
+}
+
+pub fn stop() -> Action {
+    Action::new(ITEM, "running", "stopped", |host| {
         let started = "a server has just started over the orphaned nfsd threads, so they are left running";
         ensure!(!shows_life(host)?, Problem::new(started, AGAIN));
         stop_threads(host)
-    }));
-    Ok(())
+    })
 }
 
 pub fn plan_under_successor(settings: &Settings, plan: &mut Plan) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::hold::Hold;
 use super::{lockd, orphans};
 use crate::adapters::nfsd::orphans::{confirm, confirm_under_successor, only_mountd_registered, registrations};
 use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions};
@@ -31,16 +32,16 @@ struct Seen {
     has_owner: bool,
 }
 
-pub fn step(is_for_the_hosts_server: bool) -> impl Step {
+pub fn step(is_for_the_hosts_server: bool, hold: Option<Hold>) -> impl Step {
     move |host: &Host, settings: &Settings, plan: &mut Plan| {
-        let Some(seen) = observe(host, settings, plan)? else { return Ok(()) };
+        let Some(seen) = observe(host, settings, hold.as_ref(), plan)? else { return Ok(()) };
         plan_mount(seen, settings, is_for_the_hosts_server, plan);
         plan_versions(seen, settings, plan)
     }
 }
 
 /// `None` if there are orphans, since nothing else can be put right until they are gone.
-fn observe(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<Option<Seen>> {
+fn observe(host: &Host, settings: &Settings, hold: Option<&Hold>, plan: &mut Plan) -> Result<Option<Seen>> {
     let mounted_on_host = nfsd::is_mounted_on_host(host)?;
     // With no threads, a daemon matters only in holding back a change of the mount, and finding none reads every process.
     let mount_is_due = mounted_on_host != (settings.nfsd_mount == settings::NfsdMount::Host);
@@ -52,6 +53,12 @@ fn observe(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<Option<S
         Access::Open(control) => (control.is_serving()?, Some(control.versions()?), control.has_owner()?),
         Access::ThreadsWithoutMount => (true, None, false),
     };
+    if let Some(hold) = hold {
+        hold.plan_mount(host, plan)?;
+        if hold.plan_threads(host, is_serving && !has_owner && daemon.is_none(), plan)? {
+            return Ok(None);
+        }
+    }
     if is_serving && !has_owner {
         if daemon.is_none() && confirm(host)? {
             return orphans::plan(settings, plan).map(|()| None);

@@ -1,0 +1,64 @@
+//! `--nfsd-mount hold`: a mount of `watch`'s own, so that the threads outlive a crash of `serve` and go on serving.
+//! It is in no namespace and ends with the process, so nothing is left serving once the whole pod has gone.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::orphans;
+use crate::adapters::nfsd::orphans::shows_life;
+use crate::adapters::nfsd::{self, Access, Control};
+use crate::engine::{Action, Plan};
+use crate::host::Host;
+
+/// The kubelet waits at most five minutes before it starts a container again.
+const LONGEST_WAIT_FOR_A_SERVER: Duration = Duration::from_secs(6 * 60);
+const ITEM: &str = "nfsprep's own nfsd mount";
+
+#[derive(Clone, Default)]
+pub struct Hold(Arc<Mutex<Held>>);
+
+#[derive(Default)]
+struct Held {
+    mount: Option<Control>,
+    ownerless_since: Option<Instant>,
+}
+
+impl Hold {
+    fn held(&self) -> MutexGuard<'_, Held> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn plan_mount(&self, host: &Host, plan: &mut Plan) -> Result<()> {
+        if self.held().mount.is_some() {
+            plan.ok(ITEM, "held");
+        } else if matches!(nfsd::access(host, None)?, Access::ThreadsWithoutMount) {
+            plan.note("nfsd is not held: its server has no mount, and letting go of the only one would stop it");
+        } else {
+            let hold = self.clone();
+            plan.act(Action::new(ITEM, "not held", "held", move |host| {
+                hold.held().mount = Some(Control::detached(host)?);
+                Ok(())
+            }));
+        }
+        Ok(())
+    }
+
+    /// Threads with no server are what the mount is held for, until it is plain that none will adopt them.
+    /// Says whether there are such threads.
+    pub fn plan_threads(&self, host: &Host, may_be_ownerless: bool, plan: &mut Plan) -> Result<bool> {
+        let is_ownerless = may_be_ownerless && !shows_life(host)?;
+        let mut held = self.held();
+        held.ownerless_since = is_ownerless.then(|| held.ownerless_since.unwrap_or_else(Instant::now));
+        match held.ownerless_since {
+            Some(since) if since.elapsed() >= LONGEST_WAIT_FOR_A_SERVER => plan.act(orphans::stop()),
+            Some(_) => plan.warn(
+                "nfsd's threads have lost their server, and are kept for 6 minutes for the next one to adopt",
+                "Mounted clients go on working meanwhile. Read the log of `nfsprep serve`.",
+            ),
+            None => {}
+        }
+        Ok(is_ownerless)
+    }
+}
