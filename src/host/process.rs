@@ -14,7 +14,10 @@ use nix::libc::{EACCES, EINVAL, ENOENT, ESRCH};
 
 use super::{Host, files};
 
-/// Among the flags in `stat`.
+/// Places in `stat`, counted from after the name.
+const PARENT: usize = 1;
+const FLAGS: usize = 6;
+/// Among those flags.
 const KERNEL_THREAD: u32 = 0x0020_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,9 +121,16 @@ impl Process {
     }
 
     pub fn is_a_kernel_thread(&self, host: &Host) -> Result<bool> {
+        Ok(self.number_in_stat(host, FLAGS)?.is_some_and(|flags| flags & KERNEL_THREAD != 0))
+    }
+
+    pub fn parent(&self, host: &Host) -> Result<Option<Self>> {
+        self.number_in_stat(host, PARENT)?.map_or(Ok(None), |pid| Self::with_pid(host, pid as i32))
+    }
+
+    fn number_in_stat(&self, host: &Host, place: usize) -> Result<Option<u32>> {
         let stat = self.read(host, "stat")?;
-        let flags = stat.rsplit_once(") ").and_then(|(_, after_the_name)| after_the_name.split(' ').nth(6));
-        Ok(flags.and_then(|flags| flags.parse::<u32>().ok()).is_some_and(|flags| flags & KERNEL_THREAD != 0))
+        Ok(stat.rsplit_once(") ").and_then(|(_, after_the_name)| after_the_name.split(' ').nth(place)?.parse().ok()))
     }
 
     /// A process is the host's if its root is PID 1's root, which is this thread's. Otherwise it is a container's.

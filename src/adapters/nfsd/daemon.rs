@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::control::MOUNT_POINT;
 use crate::host::Host;
 use crate::host::process::{self, Process};
 
@@ -20,4 +21,11 @@ pub fn server_daemon(host: &Host) -> Result<Option<Process>> {
             && process.is_in_our_network(host)?
             && process.has_open(host, is_the_channel)?)
     })
+}
+
+/// On a bare host, the daemons of `nfsprep serve` have the host's root, and are still none of the host's own.
+pub fn is_a_child_of_serve(host: &Host, process: &Process) -> Result<bool> {
+    let Some(parent) = process.parent(host)? else { return Ok(false) };
+    let owners_lock = Path::new(MOUNT_POINT).join("threads");
+    Ok(parent.is_roots(host)? && parent.has_open(host, |file| file == owners_lock)?)
 }

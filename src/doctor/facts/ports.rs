@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 
+use crate::adapters::nfsd;
 use crate::host::process::Process;
 use crate::host::sockets::{self, Protocol};
 use crate::host::{Host, files};
@@ -14,14 +15,27 @@ const POD_LOGS: &str = "/var/log/pods";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
     Kernel,
-    Host { process: Process, unit: Option<String> },
-    Container { process: Process, pod: Option<String> },
+    Host {
+        process: Process,
+        unit: Option<String>,
+    },
+    Container {
+        process: Process,
+        pod: Option<String>,
+    },
+    /// A daemon of an `nfsprep serve` on the bare host.
+    Serve {
+        process: Process,
+    },
 }
 
 impl Owner {
     pub fn of(host: &Host, process: Process) -> Result<Self> {
         let cgroups = process.read(host, "cgroup")?;
         if process.is_the_hosts(host)? {
+            if nfsd::is_a_child_of_serve(host, &process)? {
+                return Ok(Self::Serve { process });
+            }
             return Ok(Self::Host { process, unit: unit_in(&cgroups) });
         }
         let pods = files::list(host, POD_LOGS)?;
@@ -46,6 +60,7 @@ impl fmt::Display for Owner {
             Self::Host { process, .. } if process.pid == 1 => write!(f, "the host's {process}, for a socket unit"),
             Self::Host { process, unit: Some(unit) } => write!(f, "the host's {process} in {unit}"),
             Self::Host { process, unit: None } => write!(f, "the host's {process}"),
+            Self::Serve { process } => write!(f, "{process} of nfsprep serve"),
             Self::Container { process, pod: Some(pod) } => write!(f, "{process} in the pod {pod}"),
             Self::Container { process, pod: None } => write!(f, "{process} in a container"),
         }

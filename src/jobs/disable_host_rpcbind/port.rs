@@ -1,9 +1,9 @@
-//! Whether port 111 is free for a pod. A pod that holds it is the goal, not drift.
+//! Whether port 111 is free for a pod. A pod or an `nfsprep serve` that holds it is the goal, not drift.
 
 use anyhow::{Result, bail};
 
 use crate::adapters::rpc::PORTMAPPER_PORT as PORT;
-use crate::adapters::rpcbind;
+use crate::adapters::{nfsd, rpcbind};
 use crate::engine::Plan;
 use crate::host::Host;
 use crate::problem::Problem;
@@ -12,21 +12,23 @@ const ITEM: &str = "port 111";
 
 /// While the units run, their own hold on the port is no finding: stopping them is in the plan.
 pub fn judge(host: &Host, plan: &mut Plan, units_are_running: bool) -> Result<()> {
-    let (mut is_held_by_the_units, mut pod) = (false, None);
+    let (mut is_held_by_the_units, mut rightful) = (false, None);
     for holder in rpcbind::holders_of_the_port(host)? {
         if units_are_running && rpcbind::is_one_of_the_units(host, &holder)? {
             is_held_by_the_units = true;
-        } else if holder.is_the_hosts(host)? {
+        } else if !holder.is_the_hosts(host)? {
+            rightful.get_or_insert(format!("held by a pod's {holder}"));
+        } else if nfsd::is_a_child_of_serve(host, &holder)? {
+            rightful.get_or_insert(format!("held by the {holder} of nfsprep serve"));
+        } else {
             bail!(Problem::not_ready(
                 format!("the host's {holder} holds port {PORT}, which a pod's rpcbind needs"),
                 "Stop it and whatever starts it, then run nfsprep again.",
             ));
-        } else {
-            pod.get_or_insert(holder);
         }
     }
     if !is_held_by_the_units {
-        plan.ok(ITEM, pod.map_or("free".to_owned(), |holder| format!("held by a pod's {holder}")));
+        plan.ok(ITEM, rightful.unwrap_or("free".to_owned()));
     }
     Ok(())
 }

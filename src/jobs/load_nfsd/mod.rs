@@ -11,7 +11,7 @@ use self::hold::Hold;
 use super::recipe::Recipe;
 use crate::doctor::examinations;
 use crate::engine::Job;
-use crate::resources::{module, state_folder};
+use crate::resources::module;
 use crate::settings::NfsdMount;
 
 /// The server comes before the steps that write files, so that one with the wrong versions leaves the host as it was.
@@ -32,7 +32,7 @@ pub static JOB: Recipe = Recipe {
                 (asked.settings.nfsd_mount == NfsdMount::Hold).then(Hold::default),
             ))
             .step(lockd::pin)
-            .step(state_folder::prepared)
+            .step(server::prepare_state_folder)
             .step(modules::persist)
             .step(host_server::persist_versions)
             .step(lockd::persist)

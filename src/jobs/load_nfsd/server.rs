@@ -11,6 +11,7 @@ use crate::host::Host;
 use crate::problem::Problem;
 use crate::resources::nfsd_mount::{MOUNTED, NOT_MOUNTED, NfsdMount};
 use crate::resources::nfsd_versions::NfsdVersions;
+use crate::resources::state_folder;
 use crate::resources::words::either;
 use crate::settings::{self, Settings};
 
@@ -38,6 +39,15 @@ pub fn step(is_for_the_hosts_server: bool, hold: Option<Hold>) -> impl Step {
         plan_mount(seen, settings, is_for_the_hosts_server, plan);
         plan_versions(seen, settings, plan)
     }
+}
+
+/// A running `nfsprep serve` has made what it needs in its folder, which is not what other servers need.
+pub fn prepare_state_folder(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
+    if nfsd::may_have_threads(host)? && nfsd::access(host, None)?.has_owner()? {
+        plan.ok("state folder", "kept by nfsprep serve");
+        return Ok(());
+    }
+    state_folder::prepared(host, settings, plan)
 }
 
 /// `None` if there are orphans, since nothing else can be put right until they are gone.

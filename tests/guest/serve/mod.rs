@@ -1,7 +1,7 @@
 //! `nfsprep serve` and `nfsprep health`, judged by the guest's kernel and by a client in a network of its own.
 
 mod basics;
-mod held;
+mod beside;
 mod slow;
 
 use xtask::lab::{Guest, Image, Outcome, Pod, RunningPod, quote};

@@ -1,4 +1,4 @@
-//! `watch --nfsd-mount hold` beside `serve`.
+//! The jobs, doctor and `watch --nfsd-mount hold` beside `serve`.
 
 mod slow {
     use xtask::lab::Image;
@@ -18,8 +18,8 @@ mod slow {
         first.wait_for("not held -> held");
         site.sh("mountpoint /proc/fs/nfsd").fails();
         let server = start(&site.pod("nfs"), SERVE);
-        guest.nfsprep("check server --nfsd-mount hold").ok();
-        guest.nfsprep("doctor server --nfsd-mount hold").ok().prints("belong to `nfsprep serve`");
+        guest.nfsprep("check load-nfsd --nfsd-mount hold").ok();
+        guest.nfsprep("doctor load-nfsd --nfsd-mount hold").ok().prints("belong to `nfsprep serve`");
         site.hold_locks();
         let threads = site.sh(THREADS).ok().stdout;
 
