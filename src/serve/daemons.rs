@@ -12,6 +12,17 @@ use crate::adapters::rpc::{PORTMAPPER_PORT, Program};
 use crate::host::program;
 use crate::problem::Problem;
 
+/// What the daemons say at each check while debugging, and what nfsdcld says of a database that is merely new.
+const NOISE: [&str; 7] = [
+    "NULL request from 127.0.0.1",
+    "EXPORT request from 127.0.0.1",
+    "PMAPPROC_NULL",
+    "PMAPPROC_DUMP",
+    "access by 127.0.0.1 ALLOWED",
+    "Waiting for client connections",
+    "no such table: parameters",
+];
+
 pub struct Daemon {
     /// As in the log and the metrics.
     pub name: &'static str,
@@ -163,16 +174,9 @@ impl Daemon {
         let is_logged = config.debug || !self.is_chatty;
         Child::spawn(&self.find()?, &arguments, move |line| {
             let line = line.strip_prefix(self.program).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line);
-            if is_logged && !is_about_a_check(line) {
+            if is_logged && !NOISE.iter().any(|part| line.contains(part)) {
                 tracing::info!(daemon = self.name, "{}: {line}", self.name);
             }
         })
     }
-}
-
-/// While debugging, these would drown all else.
-fn is_about_a_check(line: &str) -> bool {
-    ["NULL request from 127.0.0.1", "EXPORT request from 127.0.0.1", "from_local:"]
-        .iter()
-        .any(|part| line.contains(part))
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -129,7 +130,8 @@ pub fn start(config: &Config, name: &str, before: &mut Before) -> Result<()> {
     lockds_grace.map(|usual| set_for_lockd("nlm_grace_period", &usual)).transpose()?;
     started?;
     if !config.has_v4() {
-        write(V4_GRACE_HAS_ENDED, "Y")?;
+        // No NFSv4 client can come to reclaim. The kernel refuses this if the grace period is over already.
+        write(V4_GRACE_HAS_ENDED, "Y").ok();
     }
     Ok(())
 }
@@ -156,6 +158,22 @@ pub fn stop(before: Before) -> Result<()> {
     before.0.iter().try_for_each(|(setting, value)| write(setting, value))
 }
 
+/// Drops the locks that NFSv3 clients took through this network's addresses. The lockd of Linux 6.1 leaves them behind
+/// when it stops, and they would hold their volumes for good. The kernel takes no IPv6 address for this.
+pub fn drop_v3_locks() -> Result<()> {
+    let routes = files::read_if_present(&view::host()?, "/proc/net/fib_trie")?.unwrap_or_default();
+    own_addresses(&routes).into_iter().try_for_each(|address| write("unlock_ip", address))
+}
+
+fn own_addresses(routes: &str) -> HashSet<&str> {
+    let (mut addresses, mut leaf) = (HashSet::new(), None);
+    for line in routes.lines().map(str::trim) {
+        leaf = line.strip_prefix("|-- ").or(leaf);
+        addresses.extend(leaf.filter(|_| line == "/32 host LOCAL"));
+    }
+    addresses
+}
+
 /// The kernel forgets what mountd has told it, lets go of the exported mounts, and asks again when it needs to.
 pub fn flush_exports() -> Result<()> {
     // In this order, no entry is refilled from one that is about to go.
@@ -164,7 +182,7 @@ pub fn flush_exports() -> Result<()> {
 }
 
 /// The kernel forgets what mountd has said of one client, so that the next call from there asks mountd again.
-pub fn forget_client(address: std::net::Ipv4Addr) -> Result<()> {
+pub fn forget_client(address: Ipv4Addr) -> Result<()> {
     // An entry that ran out a moment ago.
     let past = std::time::UNIX_EPOCH.elapsed()?.as_secs() - 2;
     write("/proc/net/rpc/auth.unix.ip/channel", &format!("nfsd {address} {past}"))
@@ -189,12 +207,16 @@ pub fn clients() -> Result<Vec<PathBuf>> {
 
 /// The file systems on which clients have files open or locked, as `MAJOR:MINOR`. Those of NFSv3 clients show only
 /// where lockd does, which is in the host's PID namespace.
-pub fn devices_in_use() -> Result<HashSet<String>> {
+pub fn devices_in_use(has_v3_locks: bool) -> Result<HashSet<String>> {
     let mut devices = HashSet::new();
     for client in clients()? {
         // A client may leave meanwhile.
         let states = fs::read(client.join("states")).unwrap_or_default();
         devices.extend(String::from_utf8_lossy(&states).lines().filter_map(device_of_state));
+    }
+    // lockd is also that of the servers in other network namespaces.
+    if !has_v3_locks {
+        return Ok(devices);
     }
     let host = &view::host()?;
     let locks = files::read_if_present(host, "/proc/locks")?.unwrap_or_default();
@@ -224,6 +246,13 @@ fn device(file: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn own_addresses_are_the_local_leaves() {
+        let routes =
+            "|-- 10.9.0.0\n /24 link UNICAST\n |-- 10.9.0.1\n /32 host LOCAL\n |-- 10.9.0.255\n /32 link BROADCAST";
+        assert_eq!(own_addresses(routes), ["10.9.0.1"].into());
+    }
 
     #[test]
     fn a_files_device_is_read_from_both_tables() {

@@ -15,22 +15,28 @@ use crate::problem::Problem;
 
 const NFS_ACL: Program = Program(100_227);
 
-pub struct Registry(Vec<Registration>);
+#[derive(Default)]
+pub struct Registry {
+    entries: Vec<Registration>,
+    /// TCP, then UDP.
+    pub lockd: Option<[u16; 2]>,
+}
 
 impl Registry {
-    /// For a server whose threads run. NFSv4 alone has no rpcbind, and so nothing to list.
-    pub fn of(config: &Config, earlier_pins: [u16; 2]) -> Result<Self> {
+    /// For a server whose threads run. `earlier` is where lockd may still be.
+    /// NFSv4 alone has no rpcbind, and so nothing to list.
+    pub fn of(config: &Config, earlier: &[[u16; 2]]) -> Result<Self> {
         if !config.has_v3() {
-            return Ok(Self(Vec::new()));
+            return Ok(Self::default());
         }
-        let ports = config.ports;
+        let (ports, lockd) = (config.ports, lockd_ports(config, earlier)?);
         let mut all = Vec::new();
         for (program, versions, ports) in [
             (Program::NFS, &[3, 4][..], [ports.nfs; 2]),
             (NFS_ACL, &[3], [ports.nfs; 2]),
             (Program::MOUNTD, &[1, 2, 3], [ports.mountd; 2]),
             (Program::STATD, &[1], [ports.statd; 2]),
-            (Program::LOCKD, &[1, 3, 4], lockd_ports(config, earlier_pins)?),
+            (Program::LOCKD, &[1, 3, 4], lockd),
         ] {
             // Which versions there are depends on how the kernel and mountd were built.
             let is_absent = |version| check::local(ports[0]).ping(program, version) == Err(Error::NotServed);
@@ -40,20 +46,16 @@ impl Registry {
             }
         }
         all.retain(|entry| (entry.program, entry.version, entry.protocol) != (Program::NFS, 4, Protocol::Udp));
-        Ok(Self(all))
-    }
-
-    pub fn lockd_port(&self) -> Option<u16> {
-        self.0.iter().find(|entry| entry.program == Program::LOCKD).map(|entry| entry.port)
+        Ok(Self { entries: all, lockd: Some(lockd) })
     }
 
     /// Registers what rpcbind does not list.
     pub fn restore(&self) -> Result<()> {
-        if self.0.is_empty() {
+        if self.entries.is_empty() {
             return Ok(());
         }
         let listed = portmap::dump(&mut check::local(PORTMAPPER_PORT).connect()?)?;
-        let missing: Vec<_> = self.0.iter().filter(|entry| !listed.contains(entry)).collect();
+        let missing: Vec<_> = self.entries.iter().filter(|entry| !listed.contains(entry)).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -70,10 +72,10 @@ impl Registry {
 }
 
 /// TCP, then UDP. lockd takes its pins only when it starts, and an NFSv3 mount or another server may have started it.
-fn lockd_ports(config: &Config, earlier_pins: [u16; 2]) -> Result<[u16; 2]> {
+fn lockd_ports(config: &Config, earlier: &[[u16; 2]]) -> Result<[u16; 2]> {
     let pinned = config.ports.lockd;
     let answers = |ports: &[u16; 2]| ports[0] != 0 && check::local(ports[0]).ping(Program::LOCKD, 1).is_ok();
-    let found = match [pinned, earlier_pins].into_iter().find(answers) {
+    let found = match [pinned].into_iter().chain(earlier.iter().copied()).find(answers) {
         Some(ports) => ports,
         None => {
             let sockets = lockd::find(&view::host()?)?;
@@ -87,8 +89,8 @@ fn lockd_ports(config: &Config, earlier_pins: [u16; 2]) -> Result<[u16; 2]> {
     };
     if found != pinned {
         tracing::warn!(
-            "lockd was already running, on port {}. It moves to {} when it next starts, which is once this server \
-             and every NFSv3 mount on this node have stopped.",
+            "lockd is on port {}, and not on {}. It moves only when it starts, which is once this server and every NFSv3 \
+             mount on this node have stopped.",
             found[0],
             pinned[0]
         );

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::check::Checker;
+use super::check::{self, Checker};
 use super::children::Child;
 use super::config::Config;
 use super::exports::{self, Checked};
@@ -17,6 +17,7 @@ use super::supervisor::Supervisor;
 use super::view;
 use super::{Shared, daemons, ports};
 use crate::adapters::lockd;
+use crate::adapters::rpc::Program;
 use crate::crash;
 
 /// Dropping it ends the daemons, and leaves the kernel's threads, exports and locks to whoever comes next.
@@ -32,22 +33,22 @@ pub struct Running<'a> {
 }
 
 /// Whether clients hold files on a volume that is not exported, which so cannot be unmounted until the threads stop.
-pub fn holds_a_former_export() -> Result<bool> {
-    let in_use = kernel::devices_in_use()?;
+pub fn holds_a_former_export(state: &StateFolder) -> Result<bool> {
+    let in_use = kernel::devices_in_use(state.has_lock_holders()?)?;
     Ok(!in_use.is_empty() && !in_use.is_subset(&exports::devices()?))
 }
 
 pub const HELD: &str = "clients hold files open on a volume that is no longer exported";
 
 /// Why the threads that run cannot simply be adopted.
-fn obstacle_to_adoption(config: &Config, last: &Record) -> Result<Option<String>> {
+fn obstacle_to_adoption(config: &Config, state: &StateFolder, last: &Record) -> Result<Option<String>> {
     if let Some(difference) = kernel::difference(config)? {
         return Ok(Some(difference));
     }
     if config.has_v3() && last.ports.is_some_and(|ports| ports.lockd != config.ports.lockd) {
         return Ok(Some("lockd's port has changed".to_owned()));
     }
-    Ok(holds_a_former_export()?.then(|| HELD.to_owned()))
+    Ok(holds_a_former_export(state)?.then(|| HELD.to_owned()))
 }
 
 pub fn announce_restart(reason: &str) {
@@ -67,12 +68,12 @@ impl<'a> Running<'a> {
         if adopts && last.socket.is_none() {
             ports::ensure_no_hidden_server(config.ports.nfs)?;
         }
-        if let Some(reason) = adopts.then(|| obstacle_to_adoption(config, &last)).transpose()?.flatten() {
+        if let Some(reason) = adopts.then(|| obstacle_to_adoption(config, state, &last)).transpose()?.flatten() {
             announce_restart(&reason);
             adopts = false;
         }
         if !adopts {
-            kernel::stop(Before::default())?;
+            stop_threads(Before::default(), last.lockd)?;
         }
         crash::point();
         let supervisor = Supervisor::start(config, state, &shared.stop)?;
@@ -80,7 +81,7 @@ impl<'a> Running<'a> {
         let mut before = (!adopts).then(Before::default);
         match bring_up(config, state, before.as_mut()) {
             Ok((registry, notifier)) => {
-                let checker = Checker::new(state.path.clone(), registry.lockd_port());
+                let checker = Checker::new(state.path.clone(), registry.lockd.map(|[tcp, _]| tcp));
                 Ok(Self { config, shared, supervisor, registry, checker, before, _notifier: notifier })
             }
             Err(error) => {
@@ -88,6 +89,10 @@ impl<'a> Running<'a> {
                 Err(error)
             }
         }
+    }
+
+    pub fn lockd_ports(&self) -> Option<[u16; 2]> {
+        self.registry.lockd
     }
 
     /// Publishes whether a mount would work, and ends daemons that are stuck. Says whether the threads still run.
@@ -122,8 +127,17 @@ impl<'a> Running<'a> {
         self.supervisor.kill(&daemons::STATD);
         self.supervisor.kill(&daemons::MOUNTD);
         self.supervisor.thaw();
-        kernel::stop(self.before.take().unwrap_or_default())
+        stop_threads(self.before.take().unwrap_or_default(), self.registry.lockd)
     }
+}
+
+fn stop_threads(before: Before, lockd: Option<[u16; 2]>) -> Result<()> {
+    kernel::stop(before)?;
+    // An NFSv3 mount on the node keeps lockd running. It would have no grace period, so its locks must stay.
+    if lockd.is_none_or(|[tcp, _]| check::local(tcp).ping(Program::LOCKD, 1).is_err()) {
+        kernel::drop_v3_locks()?;
+    }
+    Ok(())
 }
 
 /// Starts the threads if there is a `before` to fill, and otherwise adopts them.
@@ -140,7 +154,7 @@ fn bring_up(config: &Config, state: &StateFolder, before: Option<&mut Before>) -
         tracing::info!("adopted nfsd's running threads, with their clients and locks");
     }
     crash::point();
-    let registry = Registry::of(config, earlier_pins)?;
+    let registry = Registry::of(config, &[earlier_pins, state.record()?.lockd.unwrap_or_default()])?;
     registry.restore()?;
     crash::point();
     // Outside the grace period, a client that was told to reclaim its locks would be refused, and lose them.

@@ -73,7 +73,8 @@ impl Server<'_> {
             crash::point();
             let mut running = Running::start(config, state, shared, resumes.then_some(ports::FOR_A_FAILED_SUCCESSOR))?;
             let recorded = state.record().and_then(|last| {
-                state.write(&last.followed_by(&shared.socket, self.pod.as_deref(), config.ports, !resumes))
+                let record = last.followed_by(&shared.socket, self.pod.as_deref(), config.ports, !resumes);
+                state.write(&Record { lockd: running.lockd_ports(), ..record })
             });
             if let Some(mut line) = predecessor.take() {
                 // Hanging up has the predecessor serve again.
@@ -106,9 +107,7 @@ impl Server<'_> {
                 ending => {
                     shared.enter(Phase::Stopping);
                     let stopped = running.stop();
-                    let cleared = state
-                        .record()
-                        .and_then(|last| state.write(&Record { retired: last.retired, ..Record::default() }));
+                    let cleared = state.record().and_then(|last| state.write(&last.ended()));
                     return ending.and(stopped).and(cleared).inspect(|()| tracing::info!("stopped"));
                 }
             }
@@ -144,7 +143,7 @@ impl Server<'_> {
                     Request::HandOver(successor) => return Ok(Turn::HandOver(successor)),
                     Request::Reloaded(Ok(reloaded)) => {
                         self.take(reloaded, running)?;
-                        if running::holds_a_former_export()? {
+                        if running::holds_a_former_export(self.state)? {
                             return Ok(Turn::Restart(running::HELD));
                         }
                         next_check = Instant::now();

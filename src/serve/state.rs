@@ -37,6 +37,8 @@ pub struct Record {
     pub socket: Option<String>,
     pub pod: Option<String>,
     pub ports: Option<Ports>,
+    /// Where lockd really was. An NFSv3 mount on the node keeps it there, whatever is pinned later.
+    pub lockd: Option<[u16; 2]>,
     /// The pods that have been succeeded, newest first.
     pub retired: Vec<String>,
 }
@@ -46,7 +48,18 @@ impl Record {
     pub fn followed_by(self, socket: &str, pod: Option<&str>, ports: Ports, retires: bool) -> Self {
         let earlier = self.pod.into_iter().filter(|_| retires).chain(self.retired);
         let retired = earlier.filter(|earlier| Some(earlier.as_str()) != pod).take(MOST_RETIRED).collect();
-        Self { socket: Some(socket.to_owned()), pod: pod.map(str::to_owned), ports: Some(ports), retired }
+        Self {
+            socket: Some(socket.to_owned()),
+            pod: pod.map(str::to_owned),
+            ports: Some(ports),
+            lockd: self.lockd,
+            retired,
+        }
+    }
+
+    /// After a stop there is nobody to ask, or to retire.
+    pub fn ended(self) -> Self {
+        Self { socket: None, pod: None, ports: None, ..self }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The mount namespace of the server's thread and its daemons. The daemons insist on `/etc/nfs.conf` and on files in
 //! `/run`, so both folders are replaced by links to their own entries. Nothing is written to the real ones.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -14,15 +14,13 @@ use nix::sys::stat::{Mode, umask};
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
+pub use crate::adapters::nfsd::exports::{SERVE_ROOT as EXPORT_ROOT, SERVE_TABLES as TABLES};
 use crate::host::mounts::{self, MountInfo};
 use crate::host::{Host, files};
 use crate::problem::Cure;
 use crate::stop::Stop;
 
 const PRIVATE: &str = "/run/nfsprep-serve";
-pub const EXPORT_ROOT: &str = "/run/nfsprep-serve/exports";
-/// mountd's `etab` and `rmtab`.
-pub const TABLES: &str = "/run/nfsprep-serve/tables";
 pub const PIPES: &str = "/run/nfsprep-serve/rpc_pipefs";
 
 /// The calling thread's view, for the adapters. It is made anew for each use, so that its deadline lies ahead.
@@ -63,6 +61,7 @@ fn build() -> Result<()> {
     for folder in [EXPORT_ROOT, TABLES, PIPES, "/run/rpcbind"] {
         fs::create_dir(folder)?;
     }
+    File::create(Path::new(TABLES).join("rmtab"))?;
     // One of its own: the handles of the folders above an export hold inode numbers, which so come out the same at each start.
     mount_new("tmpfs", EXPORT_ROOT)
 }

@@ -43,8 +43,7 @@ pub fn render(exports: &[Export]) -> String {
 }
 
 fn escape(path: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
-    path.bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\{byte:03o}") })
-        .collect()
+    let octal = |letter: char| letter.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect();
+    let is_syntax = |letter: char| letter.is_whitespace() || matches!(letter, '"' | '#');
+    path.chars().map(|letter| if is_syntax(letter) { octal(letter) } else { letter.to_string() }).collect()
 }

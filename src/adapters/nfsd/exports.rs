@@ -10,6 +10,10 @@ use crate::host::process::Process;
 use crate::host::{Host, files, mounts};
 use crate::input;
 
+/// Where the mountd of an `nfsprep serve` has its `etab` and `rmtab`, and the root that its exports lie under.
+pub const SERVE_TABLES: &str = "/run/nfsprep-serve/tables";
+pub const SERVE_ROOT: &str = "/run/nfsprep-serve/exports";
+
 #[derive(Debug, PartialEq)]
 pub struct Exported {
     pub path: String,
@@ -20,11 +24,16 @@ pub struct Exported {
 
 /// The exported folders are never touched, and the table is read with a deadline: either may be on a hung mount.
 pub fn read(host: &Host, daemon: &Process) -> Result<Vec<Exported>> {
-    let table = daemon.path(&format!("root{USUAL_STATE_DIR}/etab"));
+    let is_ours = files::exists(host, daemon.path(&format!("root{SERVE_TABLES}")))?;
+    let (folder, root) = if is_ours { (SERVE_TABLES, SERVE_ROOT) } else { (USUAL_STATE_DIR, "") };
+    let table = daemon.path(&format!("root{folder}/etab"));
     let table =
         host.in_callers_root(Duration::from_secs(10), move |_| files::if_present(input::read_bounded(&table), &table))?;
     let mounts = mounts::of_process(host, daemon, |_| true)?;
-    let file_system = |path: &Path| mounts::containing(&mounts, path).map(|mount| mount.fs_type.clone());
+    let file_system = |path: &Path| {
+        let path = format!("{root}{}", path.display());
+        mounts::containing(&mounts, Path::new(&path)).map(|mount| mount.fs_type.clone())
+    };
     Ok(parse(&table.unwrap_or_default(), file_system))
 }
 

@@ -134,7 +134,7 @@ mod tests {
         let flags = ["--shares=/a b,c", "--allow=one,two", "--options=ro,insecure", "--options=no_root_squash,sync"];
         let options = "(no_subtree_check,ro,insecure,no_root_squash,sync)";
         let table = exports::render(&shares(&Settings::with(&flags).serve).unwrap());
-        assert_eq!(table, format!("/a\\040b\\054c\tone{options}\n/a\\040b\\054c\ttwo{options}\n"));
+        assert_eq!(table, format!("/a\\040b,c\tone{options}\n/a\\040b,c\ttwo{options}\n"));
     }
 
     #[test]
