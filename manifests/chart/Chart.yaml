@@ -1,6 +1,6 @@
 apiVersion: v2
 name: nfsprep
-description: Gets every node ready for NFS, keeps it ready, and can run an NFSv3 server on it
+description: Gets every node ready for NFS, keeps it ready, and can run an NFS server on it
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -24,17 +24,26 @@ client:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {cpu: 200m, memory: 128Mi}
 
-# An NFSv3 server on every selected node.
+# An NFS server on every selected node.
 server:
   enabled: false
+  # nfsprep runs the server itself, in place of `image` below.
+  serve:
+    enabled: false
+    # Empty means image.repository with "-server" added, at image.tag.
+    image: ""
+    # More variables for `serve`, such as NFSPREP_THREADS or NFS_EXPORT_1.
+    env: []
   image: andrewkidd/nfs-server:v2.2.7
+  # NFSv4 beside NFSv3.
+  nfsV4: false
   # A line of /etc/exports. This one gives root on the export to every host that can reach the node.
   export: /mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
   logLevel: DEBUG
   # ReadWriteMany claims in the release's namespace. The chart neither makes nor deletes them.
   exportClaim: pi-netboot-os
   stateClaim: pi-netboot-nfs-state
-  # More variables for the nfsprep containers.
+  # More variables for the init containers and the sidecar.
   env: []
   nodeSelector:
     kubernetes.io/os: linux
@@ -42,7 +51,7 @@ server:
   priorityClassName: ""
   updateStrategy:
     type: RollingUpdate
-  # Of each nfsprep container.
+  # Of each init container, and of the sidecar.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}

@@ -5,6 +5,7 @@ mod client;
 mod crashes;
 mod doctor;
 mod hosts;
+mod image;
 mod journal;
 mod kubernetes;
 mod lab;

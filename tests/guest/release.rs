@@ -6,9 +6,10 @@ mod slow {
     use std::process::Command;
     use std::sync::LazyLock;
 
-    use serde_json::Value;
+    use tempfile::TempDir;
     use xtask::command::{Run, cargo};
-    use xtask::dist::{AMD64, ARM64, Dist};
+    use xtask::container::{Archive, Flavour};
+    use xtask::dist::{AMD64, ARM64, Dist, Platform};
     use xtask::lab::{Guest, Image, STATIC_RUSTFLAGS, target_folder};
     use xtask::{tools, workspace};
 
@@ -42,6 +43,7 @@ mod slow {
             let expected = [
                 "/etc/nfsprep/config.toml",
                 "/usr/bin/nfsprep",
+                "/usr/lib/systemd/system/nfsprep-serve.service",
                 "/usr/lib/systemd/system/nfsprep-watch@.service",
                 "/usr/lib/systemd/system/nfsprep@.service",
                 "/usr/share/bash-completion/completions/nfsprep",
@@ -58,6 +60,9 @@ mod slow {
             let unpacked = tempfile::tempdir().unwrap();
             inspect(&format!("tar -C {} --strip-components=1 -xf", unpacked.path().display()), &DIST.tarball(platform));
             assert!(fs::read(unpacked.path().join("nfsprep")).unwrap() == fs::read(DIST.binary(platform)).unwrap());
+            for unit in ["nfsprep@.service", "nfsprep-watch@.service", "nfsprep-serve.service"] {
+                assert!(unpacked.path().join(unit).is_file(), "the tarball lacks {unit}");
+            }
         }
         // A Raspberry Pi 5 has pages of 16 KiB.
         let segments = inspect("readelf --wide --program-headers", &DIST.binary(ARM64));
@@ -65,26 +70,80 @@ mod slow {
         assert!(!loaded.is_empty() && loaded.iter().all(|line| line.ends_with("0x10000")), "{segments}");
     }
 
+    /// The files of a released image, once its labels and its nfsprep have been checked.
+    fn unpack(flavour: Flavour, platform: Platform) -> TempDir {
+        let archive = Archive::open(&DIST.image(flavour)).unwrap();
+        let image = archive.image(platform).unwrap();
+        let labels = &image.config["Labels"];
+        assert_eq!(labels["org.opencontainers.image.version"], DIST.version);
+        assert!(labels["org.opencontainers.image.revision"].as_str().unwrap().starts_with(&commit()));
+        let root = tempfile::tempdir().unwrap();
+        for layer in &image.layers {
+            inspect(&format!("tar -C {} -xf", root.path().display()), layer);
+        }
+        let binary = fs::read(root.path().join("nfsprep")).unwrap();
+        assert!(binary == fs::read(DIST.binary(platform)).unwrap(), "another binary for {}", platform.name);
+        root
+    }
+
     #[test]
     fn the_image_holds_only_the_binary_for_each_platform() {
-        let layout = tempfile::tempdir().unwrap();
-        inspect(&format!("tar -C {} -xf", layout.path().display()), &DIST.image());
-        let json = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
-        let blob = |of: &Value| layout.path().join("blobs").join(of["digest"].as_str().unwrap().replace(':', "/"));
-        let index = json(blob(&json(layout.path().join("index.json"))["manifests"][0]));
-        let manifests = index["manifests"].as_array().unwrap();
-        assert_eq!(manifests.len(), 2);
         for platform in [AMD64, ARM64] {
-            let listed = manifests.iter().find(|manifest| manifest["platform"]["architecture"] == platform.name);
-            let manifest = json(blob(listed.unwrap()));
-            let labels = &json(blob(&manifest["config"]))["config"]["Labels"];
-            assert_eq!(labels["org.opencontainers.image.version"], DIST.version);
-            assert!(labels["org.opencontainers.image.revision"].as_str().unwrap().starts_with(&commit()));
-            let [layer] = &manifest["layers"].as_array().unwrap()[..] else { panic!("not one layer: {manifest}") };
-            assert_eq!(inspect("tar -tf", &blob(layer)), "nfsprep");
-            let binary = Command::new("tar").arg("-xOf").arg(blob(layer)).output().unwrap().stdout;
-            assert!(binary == fs::read(DIST.binary(platform)).unwrap(), "another binary for {}", platform.name);
+            assert_eq!(inspect("ls -A", unpack(Flavour::Bare, platform).path()), "nfsprep");
         }
+    }
+
+    #[test]
+    fn the_server_image_has_no_shell_and_accounts_for_each_package() {
+        for (platform, machine) in [(AMD64, "X86-64"), (ARM64, "AArch64")] {
+            let unpacked = unpack(Flavour::Server, platform);
+            let root = unpacked.path();
+            let programs = "exportfs nfsdcld rpc.idmapd rpc.mountd rpc.statd rpc.svcgssd rpcbind sm-notify";
+            assert_eq!(inspect("env LC_ALL=C ls", &root.join("usr/sbin")).replace('\n', " "), programs);
+            assert!(!root.join("bin").exists() && !root.join("usr/bin").exists());
+            assert!(inspect("readelf --file-header", &root.join("usr/sbin/rpc.mountd")).contains(machine));
+            assert!(fs::read_to_string(root.join("etc/os-release")).unwrap().contains("VERSION_ID=\"13\""));
+
+            // As a scanner does, ask dpkg's list.
+            let mut query = Command::new("dpkg-query");
+            query.arg("--admindir").arg(root.join("var/lib/dpkg")).args(["--show", "--showformat=${Package}\n"]);
+            let packages = query.read().unwrap();
+            for package in ["libc6", "libtirpc3t64", "nfs-common", "nfs-kernel-server", "rpcbind"] {
+                assert!(packages.lines().any(|listed| listed == package), "no {package} in\n{packages}");
+            }
+            for package in packages.lines() {
+                assert!(root.join("usr/share/doc").join(package).join("copyright").is_file(), "{package}");
+            }
+            assert!(root.join("usr/share/common-licenses/GPL-2").is_file());
+        }
+    }
+
+    #[test]
+    fn the_arm64_server_image_serves_a_mount() {
+        let root = unpack(Flavour::Server, ARM64);
+        let files = tempfile::NamedTempFile::new().unwrap();
+        Command::new("tar").arg("-cf").arg(files.path()).arg("-C").arg(root.path()).arg(".").run().unwrap();
+        let guest = Guest::without_nfsprep(Image::Arm64);
+        guest.put_file(files.path(), "/lab/image.tar");
+        // This guest has no container runtime, so systemd makes the image the root. It waits until `serve` is ready.
+        guest
+            .sh("mkdir image /mnt; busybox tar -xf image.tar -C image; chmod 777 /srv/share
+                 systemd-run --unit nfs --service-type notify -p TimeoutStartSec=300 -p RootDirectory=/lab/image \
+                   -p MountAPIVFS=yes -p BindPaths='/srv/share /srv/state:/var/lib/nfs' \
+                   /nfsprep serve /srv/share --allow 127.0.0.1 --prepare || { journalctl -u nfs; false; }")
+            .ok();
+        guest.sh("busybox cmp /proc/$(busybox pidof rpc.mountd)/exe image/usr/sbin/rpc.mountd").ok();
+        // Nor has it mount.nfs, so the kernel is given the address.
+        for (version, options) in [("3", "nolock,tcp"), ("4.2", "clientaddr=127.0.0.1")] {
+            guest
+                .sh(&format!(
+                    "mount -t nfs -o vers={version},addr=127.0.0.1,{options} 127.0.0.1:/srv/share /mnt
+                     uname -m >/mnt/v{version}; umount /mnt; cat /srv/share/v{version}"
+                ))
+                .ok()
+                .is("aarch64");
+        }
+        guest.sh("systemctl stop nfs; ss -Hlntu | grep -E ':(111|2049) '").exits(1);
     }
 
     #[test]

@@ -1,37 +1,52 @@
-//! `cargo xtask demo`: the main job, from a host whose rpcbind is in the way to a client that writes.
+//! `cargo xtask demo`: the server image, from a host whose rpcbind is in the way to clients that write.
 
 use anyhow::{Result, ensure};
-use xtask::lab::{Guest, Image};
+use xtask::lab::{CTR_HOST_PID, Guest, Image, ctr_volume};
 
-const SERVER: &str = "server --nfsd-mount transient --lockd-port 4045";
+const SERVE: &str = "nfsprep serve /srv/data --allow 127.0.0.1 --prepare";
 
 pub fn run() -> Result<()> {
     println!("Booting a throwaway Debian 12 guest. nfsprep runs only there.");
     let guest = Guest::start(Image::Debian12Nfs);
-    let pod = guest.pod().volume("/srv/state", "/var/lib/nfs");
-    let on_host = |title, script| show(&guest, title, script, script);
-    let in_pod = |title, command: &str| show(&guest, title, command, &pod.script(command));
+    println!("Building the server image, and importing it into the guest's containerd.");
+    guest.import_server_image();
+    guest.sh("install -d -m 777 /srv/data; mkdir /mnt/v3 /mnt/v4").ok();
 
-    on_host("The host's own rpcbind holds port 111, which a server pod needs", "ss -Hlntp 'sport = :111'")?;
-    in_pod(
-        "Prepare the node, from a privileged container that holds only nfsprep",
-        &format!("nfsprep apply {SERVER}"),
+    show(&guest, "The host's own rpcbind holds port 111, which a server needs", "ss -Hlntp 'sport = :111'")?;
+
+    println!("\n# One privileged container prepares the node, and shares a folder\ncontainer$ {SERVE}");
+    let volumes = [ctr_volume("/srv/data", "/srv/data"), ctr_volume("/srv/state", "/var/lib/nfs")].join(" ");
+    let server = guest.spawn_server_image("nfs", &format!("{CTR_HOST_PID} {volumes}"), SERVE);
+    let log = server.wait_for("mount -t nfs");
+    print!("{}{}", log.stdout, log.stderr);
+
+    println!("\n# Its health check asks whether a mount would work\ncontainer$ nfsprep health");
+    print!("{}", guest.exec_in(&server, "nfsprep health").ok().stdout);
+
+    show(&guest, "It is registered, and exports the folder", "rpcinfo -s 127.0.0.1; showmount -e 127.0.0.1")?;
+    show(
+        &guest,
+        "One client writes over NFSv4",
+        "mount -o vers=4 127.0.0.1:/srv/data /mnt/v4; echo hello >/mnt/v4/greeting",
     )?;
-    in_pod("A second run has nothing to do", &format!("nfsprep apply {SERVER}"))?;
-    println!("\n# Starting an NFS server in another container");
-    let server = guest.nfs_server().start();
-    on_host("It is registered, and exports its share", "rpcinfo -p 127.0.0.1; showmount -e 127.0.0.1")?;
-    on_host("A client mounts it over NFSv3 and writes under a lock", "nfs-round-trip")?;
-    println!("\n# Stopping the server");
-    server.kill();
-    on_host("Give the node back as it was", "nfsprep revert")?;
+    show(
+        &guest,
+        "Another reads that over NFSv3, under a lock",
+        "mount -o vers=3 127.0.0.1:/srv/data /mnt/v3; flock -s /mnt/v3/greeting cat /mnt/v3/greeting",
+    )?;
+    guest.sh("umount /mnt/v3 /mnt/v4").ok();
+
+    println!("\n# Stopping the container");
+    server.signal("TERM");
+    server.wait().ok();
+    show(&guest, "Give the node back as it was", "nfsprep revert")?;
     println!("\nDone. The guest is discarded.");
     Ok(())
 }
 
-fn show(guest: &Guest, title: &str, command: &str, script: &str) -> Result<()> {
+fn show(guest: &Guest, title: &str, command: &str) -> Result<()> {
     println!("\n# {title}\nnode1$ {command}");
-    let status = guest.command(script).status()?;
+    let status = guest.command(command).status()?;
     ensure!(status.success(), "`{command}` failed in the guest ({status})");
     Ok(())
 }

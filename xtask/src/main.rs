@@ -18,7 +18,7 @@ use xtask::lab::{Guest, Image};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Prepare a throwaway guest for an NFS server, and mount from it
+    /// Run the server image in a throwaway guest, and mount from it
     Demo,
     /// Run the lints, the unit tests and the core guest tests
     Test {
@@ -41,7 +41,7 @@ enum Task {
         #[arg(long, default_value_t = 20)]
         minutes: u32,
     },
-    /// Build the binaries, packages and container image for x86_64 and aarch64, in dist/
+    /// Build the binaries, packages and container images for x86_64 and aarch64, in dist/
     Dist,
     /// Run a script in a throwaway guest, which has nfsprep unless it is arm64
     Guest {

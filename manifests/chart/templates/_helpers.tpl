@@ -83,6 +83,12 @@ ports:
 
 {{- /* What load-nfsd and the sidecar must agree on. */}}
 {{- define "nfsprep.nfsdEnv" -}}
+{{- $server := (first .).Values.server }}
+{{- if ($server.serve).enabled -}}
+- {name: NFSPREP_NFS_VERSIONS, value: keep}
+{{ else if $server.nfsV4 -}}
+- {name: NFSPREP_NFS_VERSIONS, value: "3,4"}
+{{ end -}}
 - name: NODE_NAME
   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 - {name: NFSPREP_NFSD_MOUNT, value: transient}

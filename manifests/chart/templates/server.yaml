@@ -1,5 +1,7 @@
 {{- if .Values.server.enabled }}
 {{- $role := list . "server" }}
+{{- /* `helm upgrade --reuse-values` brings none of the values that an older chart lacked. */}}
+{{- $serve := .Values.server.serve | default dict }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -45,11 +47,21 @@ spec:
             - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
       containers:
         - name: nfs
+          {{- if $serve.enabled }}
+          {{- $image := .Values.image }}
+          image: {{ $serve.image | default (printf "%s-server:%s" $image.repository (default .Chart.AppVersion $image.tag)) | quote }}
+          {{- with $image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
+          command: [/nfsprep]
+          args: [serve]
+          {{- else }}
           image: {{ quote .Values.server.image }}
+          {{- end }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            - {name: NFS_VERSION, value: "3"}
+            - {name: NFS_VERSION, value: "{{ if .Values.server.nfsV4 }}4.2{{ else }}3{{ end }}"}
             - {name: NFS_LOG_LEVEL, value: {{ .Values.server.logLevel }}}
             - {name: NFS_EXPORT_0, value: {{ quote .Values.server.export }}}
             - {name: MOUNTD_PORT, value: "32767"}
@@ -58,6 +70,11 @@ spec:
             - {name: LOCKD_UDPPORT, value: "4045"}
             - {name: NFS_PORT_MOUNTD, value: "32767"}
             - {name: NFS_PORT_STATD_IN, value: "32765"}
+            {{- if $serve.enabled }}
+            {{- range $serve.env }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- end }}
           ports:
             {{- range list 111 2049 4045 32765 32767 }}
             - {containerPort: {{ . }}, protocol: TCP}
@@ -71,6 +88,26 @@ spec:
           {{- with .Values.server.serverResources }}
           resources: {{ toJson . }}
           {{- end }}
+          {{- if $serve.enabled }}
+          startupProbe:
+            exec:
+              command: [/nfsprep, health, --live]
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 60
+          livenessProbe:
+            exec:
+              command: [/nfsprep, health, --live]
+            periodSeconds: 30
+            timeoutSeconds: 30
+            failureThreshold: 2
+          readinessProbe:
+            exec:
+              command: [/nfsprep, health]
+            periodSeconds: 10
+            timeoutSeconds: 30
+            failureThreshold: 2
+          {{- else }}
           startupProbe:
             exec:
               command: [sh, -c, rpcinfo -p 127.0.0.1 | grep -qw 100003]
@@ -89,6 +126,7 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 30
             failureThreshold: 2
+          {{- end }}
         - name: nfsprep
           {{- include "nfsprep.container" $role | nindent 10 }}
           args: [watch, server]

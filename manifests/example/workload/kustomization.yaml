@@ -1,14 +1,16 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# An overlay to copy: your own image, a narrower export, the server on labelled nodes only, and the gate.
+# An overlay to copy: your own images, a narrower export, the server on labelled nodes only, and the gate.
 resources:
-  - ../../pi-netboot
+  - ../../pi-netboot-serve
 components:
   - ../../gate/client
   - ../../gate/server
 images:
   - name: nfsprep
     newName: registry.example.com/nfsprep
+  - name: nfsprep-server
+    newName: registry.example.com/nfsprep-server
 patches:
   - patch: |
       apiVersion: apps/v1

@@ -5,10 +5,8 @@ mod samples;
 mod speed;
 mod targets;
 
-use std::fs;
-
 use anyhow::Result;
-use xtask::container::build_archive;
+use xtask::container::{Archive, Flavour};
 use xtask::dist::{AMD64, ARM64};
 use xtask::lab::{Guest, Image};
 
@@ -25,7 +23,7 @@ pub enum Part {
     Load,
     /// The memory and CPU of watch
     Watch,
-    /// The size of the image
+    /// The sizes of the images
     Image,
 }
 
@@ -44,14 +42,17 @@ pub fn run(parts: &[Part]) -> Result<()> {
     targets.all_met()
 }
 
-/// An OCI archive is an uncompressed tar of the compressed layer and its manifests: what a node pulls.
 fn image_sizes(targets: &mut Targets) -> Result<()> {
-    println!("image");
-    let scratch = tempfile::tempdir()?;
-    for platform in [AMD64, ARM64] {
-        let archive = scratch.path().join(platform.name);
-        build_archive(&[(platform.name, &platform.build()?)], "nfsprep:bench", &archive)?;
-        targets.judge(platform.name, fs::metadata(archive)?.len() as f64 / 1e6, " MB", 4.0);
+    let (amd64, arm64) = (AMD64.build()?, ARM64.build()?);
+    let file = tempfile::NamedTempFile::new()?;
+    for flavour in [Flavour::Bare, Flavour::Server] {
+        println!("image {}", flavour.repository());
+        flavour.build(&[(AMD64, &amd64), (ARM64, &arm64)], "bench", file.path())?;
+        let archive = Archive::open(file.path())?;
+        for platform in [AMD64, ARM64] {
+            let bytes = archive.image(platform)?.bytes;
+            targets.judge(platform.name, bytes as f64 / 1e6, " MB", flavour.max_bytes() as f64 / 1e6);
+        }
     }
     Ok(())
 }

@@ -6,14 +6,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use binary::{AMD64, ARM64, Platform};
 
 use crate::command::{Run, cargo};
-use crate::{container, tools, workspace};
+use crate::container::{Archive, Flavour, nfs_programs};
+use crate::{tools, workspace};
 
 /// What a tarball has beside the binary, the man pages and the completions.
-const SERVICE_FILES: [&str; 3] = ["config.toml", "nfsprep@.service", "nfsprep-watch@.service"];
+const SERVICE_FILES: [&str; 4] = ["config.toml", "nfsprep@.service", "nfsprep-watch@.service", "nfsprep-serve.service"];
 
 /// A finished release.
 pub struct Dist {
@@ -31,9 +32,11 @@ impl Dist {
         for platform in [AMD64, ARM64] {
             fs::create_dir_all(dist.folder.join(platform.name))?;
             fs::copy(platform.build()?, dist.binary(platform))?;
+            // So that another builder can use `Containerfile.server`.
+            fs::copy(nfs_programs(platform)?, dist.folder.join(platform.name).join("nfs-programs.tar"))?;
         }
         cargo().args(["run", "--locked", "--example", "manual", "--"]).arg(dist.folder.join("share")).run()?;
-        let mut files = vec![dist.build_image()?];
+        let mut files = vec![dist.build_image(Flavour::Bare)?, dist.build_image(Flavour::Server)?];
         for platform in [AMD64, ARM64] {
             files.extend([dist.build_tarball(platform)?, dist.build_deb(platform)?, dist.build_rpm(platform)?]);
             files.push(dist.binary(platform));
@@ -60,27 +63,21 @@ impl Dist {
         self.folder.join(format!("nfsprep-{}-1.{}.rpm", self.version, platform.machine))
     }
 
-    pub fn image(&self) -> PathBuf {
-        self.folder.join("nfsprep-image.tar")
+    pub fn image(&self, flavour: Flavour) -> PathBuf {
+        self.folder.join(format!("{}-image.tar", flavour.repository()))
     }
 
-    fn build_image(&self) -> Result<PathBuf> {
-        let (amd64, arm64) = (self.binary(AMD64), self.binary(ARM64));
-        let mut labels = vec![format!("VERSION={}", self.version)];
-        // An unpacked source archive has no commit.
-        if workspace().join(".git").exists() {
-            let commit = Command::new("git").current_dir(workspace()).args(["rev-parse", "HEAD"]).read()?;
-            labels.push(format!("REVISION={commit}"));
+    fn build_image(&self, flavour: Flavour) -> Result<PathBuf> {
+        let file = self.image(flavour);
+        flavour.build(&[(AMD64, &self.binary(AMD64)), (ARM64, &self.binary(ARM64))], &self.version, &file)?;
+        if flavour == Flavour::Server {
+            let (archive, limit) = (Archive::open(&file)?, flavour.max_bytes());
+            for platform in [AMD64, ARM64] {
+                let bytes = archive.image(platform)?.bytes;
+                ensure!(bytes <= limit, "the {} server image has {bytes} bytes; it may have {limit}", platform.name);
+            }
         }
-        // What a runtime makes of the manifests' `nfsprep:VERSION`, so that an imported image is found without a pull.
-        let name = format!("docker.io/library/nfsprep:{}", self.version);
-        container::build_labelled_archive(
-            &[(AMD64.name, &amd64), (ARM64.name, &arm64)],
-            &name,
-            &labels,
-            &self.image(),
-        )?;
-        Ok(self.image())
+        Ok(file)
     }
 
     fn build_tarball(&self, platform: Platform) -> Result<PathBuf> {
@@ -114,7 +111,7 @@ fn package(tool: &Path, arguments: &[&str], platform: Platform, file: PathBuf) -
     Ok(file)
 }
 
-fn product_version() -> Result<String> {
+pub(crate) fn product_version() -> Result<String> {
     let id = cargo().args(["pkgid", "nfsprep"]).read()?;
     Ok(id.rsplit(['@', '#']).next().context("Cargo names no version")?.to_owned())
 }

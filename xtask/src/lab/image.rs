@@ -27,6 +27,8 @@ pub enum Image {
     Debian13Nfs,
     /// `Debian12Nfs` with nfs-ganesha (stopped), dnf, zypper, pacman and needrestart.
     Debian12Extras,
+    /// `Debian13Nfs` with Docker (running), Compose, skopeo, libnfs's client, and a Kerberos KDC with no realm.
+    Debian13Extras,
     /// A bare Debian 12 with systemd and a running rpcbind, on a Raspberry Pi 4's processor. It has no apt and no pods.
     Arm64,
 }
@@ -37,6 +39,8 @@ const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptabl
 const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
 const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
     createrepo-c,needrestart";
+const DOCKER_AND_PEERS: &str =
+    "install=docker.io,docker-cli,docker-compose,skopeo,libnfs-utils,krb5-kdc,krb5-admin-server,krb5-user";
 
 const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
 const LAYER: &str = include_str!("../../recipes/layer.sh");
@@ -75,6 +79,7 @@ impl Image {
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
+            Image::Debian13Extras => layer(&Image::Debian13Nfs.root()?, DOCKER_AND_PEERS),
             Image::Arm64 => {
                 let entry = cache::entry("root", ARM64, |entry| {
                     tools::refresh_apt();

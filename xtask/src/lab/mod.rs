@@ -4,6 +4,7 @@
 
 mod binary;
 mod cluster;
+mod containerd;
 mod emulator;
 mod guest;
 mod image;
@@ -15,6 +16,7 @@ mod state;
 
 pub use binary::{STATIC_RUSTFLAGS, binary, target_folder};
 pub use cluster::Cluster;
+pub use containerd::{CTR_HOST_PID, ctr_volume};
 pub use guest::Guest;
 pub use image::{Image, server_root};
 pub use nfs::NfsServer;

@@ -135,15 +135,7 @@ impl<'a> Pod<'a> {
     /// Starts `command` in the background.
     #[track_caller]
     pub fn spawn(&self, command: &str) -> RunningPod<'a> {
-        let (name, folder) = (&self.name, self.folder());
-        let start = format!(
-            "mkdir -p {folder}; rm -f {folder}/{{alive,exit,pid}}
-             {{ flock 9; (set +e; {} 9>&-; echo $? >{folder}/exit) >{folder}/stdout 2>{folder}/stderr & }} 9>{folder}/alive
-             cd {folder}; until [ -s pid ] || {ENDED}; do sleep 0.3; done",
-            self.script(command)
-        );
-        self.guest.sh(&start).ok();
-        RunningPod { command: command.into(), ..self.guest.running_pod(name) }
+        self.guest.running_pod(&self.name).launch(command, &self.script(command))
     }
 
     /// One shell command that runs `command` in this container, for use inside a larger script.
@@ -186,6 +178,19 @@ pub struct RunningPod<'a> {
 }
 
 impl RunningPod<'_> {
+    /// Starts `script` in the background. It runs `command` in this container, and writes the file `pid`.
+    #[track_caller]
+    pub(super) fn launch(self, command: &str, script: &str) -> Self {
+        let folder = &self.folder;
+        let start = format!(
+            "mkdir -p {folder}; rm -f {folder}/{{alive,exit,pid}}
+             {{ flock 9; (set +e; {script} 9>&-; echo $? >{folder}/exit) >{folder}/stdout 2>{folder}/stderr & }} 9>{folder}/alive
+             cd {folder}; until [ -s pid ] || {ENDED}; do sleep 0.3; done"
+        );
+        self.guest.sh(&start).ok();
+        RunningPod { command: command.into(), ..self }
+    }
+
     /// What it has printed so far. The exit code is 0 while it runs.
     #[track_caller]
     pub fn log(&self) -> Outcome {

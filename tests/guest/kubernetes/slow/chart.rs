@@ -1,6 +1,6 @@
 //! What the chart renders, and what it refuses. No pod runs.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use xtask::lab::Cluster;
 
 use super::{GATED, VERSION};
@@ -11,6 +11,7 @@ const TEMPLATE: &str = "helm template nfsprep manifests/chart -n kube-system --k
 fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
     let cluster = Cluster::start();
     cluster.sh(GATED).ok();
+    cluster.sh("cp -r gated served; sed -i 's|components: .|&manifests/serve, |' served/kustomization.yaml").ok();
     let sorted = |script: &str| {
         let mut objects: Vec<Value> = cluster.objects(script);
         objects.sort_by_key(|object| format!("{} {}", object["kind"], object["metadata"]["name"]));
@@ -21,6 +22,7 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("client.enabled=true", "manifests/client"),
         ("client.enabled=false,server.enabled=true", "manifests/server"),
         ("server.enabled=true,gate.enabled=true", "gated"),
+        ("server.enabled=true,gate.enabled=true,server.serve.enabled=true", "served"),
     ] {
         let (chart, kustomize) =
             (sorted(&format!("{TEMPLATE} --set {values}")), sorted(&format!("kubectl kustomize {folder}")));
@@ -41,6 +43,14 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
     let strict = "kubectl create --dry-run=server --validate=strict --warnings-as-errors -f -";
     cluster.sh(&format!("{TEMPLATE} {everything} | {strict}")).ok();
 
+    let serve = "--set server.serve.enabled=true,server.serve.env[0].name=NFSPREP_GRACE,server.serve.env[0].value=45s";
+    cluster.sh(&format!("{TEMPLATE} {everything} {serve} | {strict}")).ok();
+    cluster
+        .sh(&format!("{TEMPLATE} {serve} --set server.enabled=true,image.repository=copy,image.tag=v7"))
+        .prints("copy-server:v7")
+        .prints("NFSPREP_GRACE");
+    nfs_v4_is_set_for_the_server_and_for_nfsprep(&cluster);
+
     let monitoring = "--set metrics.enabled=true,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true";
     let objects = sorted(&format!("{TEMPLATE} {monitoring}"));
     let [daemonset, monitor, rules] = objects.as_slice() else { panic!("{objects:?}") };
@@ -60,5 +70,18 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("--set gate.enabled=true --kube-version 1.29", "needs Kubernetes 1.30"),
     ] {
         cluster.sh(&format!("{TEMPLATE} {flags}")).fails().prints(complaint);
+    }
+}
+
+fn nfs_v4_is_set_for_the_server_and_for_nfsprep(cluster: &Cluster) {
+    let objects =
+        cluster.objects(&format!("{TEMPLATE} --set client.enabled=false,server.enabled=true,server.nfsV4=true"));
+    let pod = &objects[0]["spec"]["template"]["spec"];
+    for (container, name, value) in [
+        (&pod["containers"][0], "NFS_VERSION", "4.2"),
+        (&pod["containers"][1], "NFSPREP_NFS_VERSIONS", "3,4"),
+        (&pod["initContainers"][2], "NFSPREP_NFS_VERSIONS", "3,4"),
+    ] {
+        assert!(container["env"].as_array().unwrap().contains(&json!({"name": name, "value": value})), "{container}");
     }
 }

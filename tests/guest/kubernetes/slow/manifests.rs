@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use xtask::lab::Cluster;
 
-use super::{GATED, VERSION};
+use super::{GATED, SHELL_DAEMONSET, VERSION};
 
 #[test]
 fn every_manifest_passes_strict_validation_and_updates_in_place() {
@@ -19,14 +19,9 @@ fn every_manifest_passes_strict_validation_and_updates_in_place() {
             .sh(&format!("{renamed} | kubectl create --dry-run=server --validate=strict --warnings-as-errors -f -"))
             .ok();
     }
-    for folder in ["client", "server", "cleanup"] {
-        let images =
-            cluster.sh(&format!("kubectl kustomize manifests/{folder} | grep -o 'image: nfsprep.*' | sort -u"));
-        images.is(&format!("image: nfsprep:{VERSION}"));
-    }
     cluster
-        .sh("grep -o 'image: .*' manifests/example/init-containers.yaml | uniq")
-        .is(&format!("image: nfsprep:{VERSION}"));
+        .sh("grep -rhoE 'image: nfsprep(-server)?:.*' manifests/ | LC_ALL=C sort -u")
+        .is(&format!("image: nfsprep-server:{VERSION}\nimage: nfsprep:{VERSION}"));
     workloads_hold_no_data_and_no_token(&cluster);
     the_example_overlay_changes_what_it_says(&cluster);
     the_shell_daemonset_is_updated_in_place(&cluster);
@@ -51,7 +46,12 @@ fn workloads_hold_no_data_and_no_token(cluster: &Cluster) {
 
 fn the_example_overlay_changes_what_it_says(cluster: &Cluster) {
     let workload = cluster.sh("kubectl kustomize manifests/example/workload").ok();
-    workload.prints("192.0.2.0/24(ro").lacks("*(rw").lacks("image: nfsprep").prints("example.com/netboot-server");
+    workload
+        .prints("192.0.2.0/24(ro")
+        .lacks("*(rw")
+        .lacks("image: nfsprep")
+        .prints("example.com/netboot-server")
+        .prints("registry.example.com/nfsprep-server:");
     cluster.sh("kubectl kustomize manifests/example/storage | grep -c 'storageClassName: shared'").is("6");
 
     // The server's account follows its DaemonSet into another namespace.
@@ -69,7 +69,7 @@ fn the_shell_daemonset_is_updated_in_place(cluster: &Cluster) {
     let fresh = daemonset();
     cluster.sh("kubectl delete -k manifests/pi-netboot").ok();
 
-    cluster.apply(include_str!("shell-daemonset.yaml"));
+    cluster.apply(SHELL_DAEMONSET);
     let before = daemonset();
     let swap = "patch daemonset nfs --patch-file manifests/example/init-containers.yaml --dry-run=server -o json";
     let swapped = cluster.sh(&format!("kubectl -n ainur-netboot {swap}")).ok().lacks(r#""image": "lab/shell"#).json();

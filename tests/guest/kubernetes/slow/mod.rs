@@ -2,12 +2,18 @@ mod chart;
 mod gate;
 mod joining;
 mod manifests;
+mod migration;
 mod netboot;
 mod policy;
+mod released;
+mod serve;
 
 use xtask::lab::{Cluster, Guest, quote};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const NAMESPACE: &str = "ainur-netboot";
+const SHELL_DAEMONSET: &str = include_str!("shell-daemonset.yaml");
 
 /// Writes the overlay `gated`: both base DaemonSets with the gate.
 const GATED: &str = "mkdir -p gated; cp -rL manifests gated/
@@ -54,4 +60,45 @@ fn assert_serves(guest: &Guest) {
     }
     guest.sh("showmount -e 127.0.0.1").ok().prints("/mnt/nfsshare *");
     guest.nfs_round_trip().ok();
+}
+
+/// A cluster whose node is `guest`, with the netboot claims bound to its `/srv/share` and `/srv/state`.
+#[track_caller]
+fn netboot_cluster(guest: &Guest) -> Cluster {
+    let mut cluster = Cluster::start();
+    cluster.join(guest, VERSION, "");
+    cluster.sh("kubectl apply -k manifests/pi-netboot-storage").ok();
+    cluster.provide_volume(NAMESPACE, "pi-netboot-os", "/srv/share");
+    cluster.provide_volume(NAMESPACE, "pi-netboot-nfs-state", "/srv/state");
+    cluster
+}
+
+/// Starts the shell version with the stand-in server, and mounts from it at `/mnt/pi`.
+#[track_caller]
+fn mount_from_the_shell_version(cluster: &Cluster, guest: &Guest) {
+    cluster.apply(SHELL_DAEMONSET);
+    wait_for_daemonset(cluster, NAMESPACE, "nfs");
+    guest.wait_until("chroot /srv/server rpcinfo -p 127.0.0.1 | grep -w nfs");
+    // As a netbooted Pi does: with no helper and no locks.
+    guest
+        .sh("mountpoint /proc/fs/nfsd; mkdir /mnt/pi
+              mount -i -t nfs -o vers=3,nolock,tcp,timeo=30,addr=127.0.0.1 127.0.0.1:/mnt/nfsshare /mnt/pi")
+        .ok();
+    assert_client_carries_on(guest, "shell");
+}
+
+/// The mount at `/mnt/pi` writes through to the export.
+#[track_caller]
+fn assert_client_carries_on(guest: &Guest, word: &str) {
+    guest.sh(&format!("echo {word} >>/mnt/pi/diary; tail -n1 /srv/share/diary")).ok().is(word);
+}
+
+/// Waits until the kubelet has restarted the container `nfs`, and it is Ready again.
+#[track_caller]
+fn wait_for_restarted_server(cluster: &Cluster) {
+    cluster.wait_until(
+        r#"kubectl -n ainur-netboot get pods -o jsonpath='{..containerStatuses[?(@.name=="nfs")]['"'restartCount', 'ready'"']}' |
+           grep -Ex '[1-9] true'"#,
+    );
+    wait_for_daemonset(cluster, NAMESPACE, "nfs");
 }

@@ -1,29 +1,15 @@
 //! `manifests/pi-netboot` on a real kubelet, unedited: from the shell version to nfsprep and back, server first.
 
-use xtask::lab::{Cluster, Guest, Image};
+use xtask::lab::{Guest, Image};
 
-use super::{BREAK_INOTIFY, MEND_INOTIFY, VERSION, assert_serves, wait_for_daemonset};
-
-const NAMESPACE: &str = "ainur-netboot";
-const NFS_IS_REGISTERED: &str = "chroot /srv/server rpcinfo -p 127.0.0.1 | grep -w nfs";
+use super::{BREAK_INOTIFY, MEND_INOTIFY, NAMESPACE, assert_client_carries_on, assert_serves};
+use super::{mount_from_the_shell_version, netboot_cluster, wait_for_daemonset, wait_for_restarted_server};
 
 #[test]
 fn a_mounted_client_outlives_the_migration_a_killed_server_and_the_way_back() {
     let guest = Guest::without_nfsprep(Image::Debian12);
-    let mut cluster = Cluster::start();
-    cluster.join(&guest, VERSION, "");
-    cluster.sh("kubectl apply -k manifests/pi-netboot-storage").ok();
-    cluster.provide_volume(NAMESPACE, "pi-netboot-os", "/srv/share");
-    cluster.provide_volume(NAMESPACE, "pi-netboot-nfs-state", "/srv/state");
-    cluster.apply(include_str!("shell-daemonset.yaml"));
-    wait_for_daemonset(&cluster, NAMESPACE, "nfs");
-    guest.wait_until(NFS_IS_REGISTERED);
-    // As a netbooted Pi does: with no helper and no locks.
-    guest
-        .sh("mountpoint /proc/fs/nfsd; mkdir /mnt/pi
-              mount -i -t nfs -o vers=3,nolock,tcp,timeo=30,addr=127.0.0.1 127.0.0.1:/mnt/nfsshare /mnt/pi")
-        .ok();
-    assert_client_carries_on(&guest, "shell");
+    let cluster = netboot_cluster(&guest);
+    mount_from_the_shell_version(&cluster, &guest);
 
     // The pod stays until it is deleted. Its successor starts although tune-inotify fails.
     let pod = || {
@@ -59,11 +45,7 @@ fn a_mounted_client_outlives_the_migration_a_killed_server_and_the_way_back() {
     assert_serves(&guest);
 
     guest.sh("kill -KILL $(ps -o pid=,args= -e | awk '/[s]tand-in-server$/ { print $1 }')").ok();
-    cluster.wait_until(
-        r#"kubectl -n ainur-netboot get pods -o jsonpath='{..containerStatuses[?(@.name=="nfs")]['"'restartCount', 'ready'"']}' |
-           grep -Ex '[1-9] true'"#,
-    );
-    wait_for_daemonset(&cluster, NAMESPACE, "nfs");
+    wait_for_restarted_server(&cluster);
     assert_client_carries_on(&guest, "restarted");
     assert_serves(&guest);
 
@@ -72,10 +54,4 @@ fn a_mounted_client_outlives_the_migration_a_killed_server_and_the_way_back() {
     cluster.sh("kubectl -n ainur-netboot get pods -o jsonpath={..image}").prints("lab/shell").lacks("nfsprep");
     assert_client_carries_on(&guest, "back");
     guest.sh("cat /srv/share/diary").is("shell\nnfsprep\nrestarted\nback");
-}
-
-/// The mount from the start of the test writes through to the export.
-#[track_caller]
-fn assert_client_carries_on(guest: &Guest, word: &str) {
-    guest.sh(&format!("echo {word} >>/mnt/pi/diary; tail -n1 /srv/share/diary")).ok().is(word);
 }

@@ -1,4 +1,4 @@
-# The DaemonSet that manifests/pi-netboot replaces, with the lab's shell version in its init containers.
+# The DaemonSet that users migrate from, with the lab's shell version in its init containers.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: nfs, namespace: ainur-netboot}
@@ -34,9 +34,15 @@ spec:
         - name: nfs
           image: andrewkidd/nfs-server:v2.2.7
           securityContext: {privileged: true}
+          lifecycle:
+            postStart: {exec: {command: [/bin/sh, -c, mkdir -p /var/lib/nfs/rpc_pipefs]}}
           env:
-            - {name: NFS_PORT_MOUNTD, value: "32767"}
-            - {name: NFS_PORT_STATD_IN, value: "32765"}
+            - {name: NFS_VERSION, value: "3"}
+            - {name: NFS_LOG_LEVEL, value: DEBUG}
+            - {name: MOUNTD_PORT, value: "32767"}
+            - {name: STATD_PORT, value: "32765"}
+            - {name: LOCKD_TCPPORT, value: "4045"}
+            - {name: LOCKD_UDPPORT, value: "4045"}
             - name: NFS_EXPORT_0
               value: /mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
           ports:

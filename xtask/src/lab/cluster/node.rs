@@ -5,9 +5,9 @@ use std::fs;
 use serde_json::json;
 
 use super::{Cluster, kubeconfig};
-use crate::container::build_archive;
+use crate::container::Flavour;
 use crate::lab::guest::must;
-use crate::lab::{Guest, binary, quote};
+use crate::lab::{Guest, quote};
 
 /// Where a guest finds the API server.
 const GUEST_PORT: u16 = 6443;
@@ -34,13 +34,11 @@ impl Cluster {
     /// Starts the controllers, and a kubelet in `guest` that registers as `node1` with `kubelet_flags`.
     ///
     /// The node runs hostNetwork pods only. It has this checkout's image as `nfsprep:VERSION`, BusyBox as
-    /// `lab/shell:1`, and a stand-in under the server image's name. Pods' logs are in its `/var/log/containers`.
+    /// `lab/shell:1`, and a stand-in under the third-party image's name. Pods' logs are in its `/var/log/containers`.
     #[track_caller]
     pub fn join(&mut self, guest: &Guest, version: &str, kubelet_flags: &str) {
         self.connect(guest);
-        let archive = self.programs.path("image.tar");
-        must(build_archive(&[("amd64", binary())], &format!("docker.io/library/nfsprep:{version}"), &archive));
-        guest.put_file(archive, "/lab/nfsprep.tar");
+        guest.put_image(Flavour::Bare, version, "/lab/nfsprep.tar");
         guest.put_file(self.programs.bin.join("kubelet"), "/lab/kubelet");
         guest.put("/lab/kubeconfig", kubeconfig(GUEST_PORT, &self.admin_token));
         guest.put("/lab/stand-in-server", include_str!("../../../guest/stand-in-server"));
