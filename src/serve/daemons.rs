@@ -12,8 +12,10 @@ use crate::adapters::rpc::{PORTMAPPER_PORT, Program};
 use crate::host::program;
 use crate::problem::Problem;
 
-/// What the daemons say at each check while debugging, and what nfsdcld says of a database that is merely new.
-const NOISE: [&str; 7] = [
+/// What the daemons say at each check while debugging, mountd of a client that never finished
+/// arriving, and nfsdcld of a database that is merely new.
+const NOISE: [&str; 8] = [
+    "(null) from (null)",
     "NULL request from 127.0.0.1",
     "EXPORT request from 127.0.0.1",
     "PMAPPROC_NULL",
@@ -41,6 +43,8 @@ pub enum Sign {
     Answers(Program, u32, fn(&Config) -> u16),
     /// It has this file open, through which the kernel calls it.
     Opens(&'static str),
+    /// Nobody waits for it.
+    Nothing,
 }
 
 /// The others register with the first, and then start together.
@@ -128,7 +132,7 @@ pub static SM_NOTIFY: Daemon = Daemon {
     },
     debug_arguments: &[],
     is_chatty: true,
-    sign: Sign::Opens(""),
+    sign: Sign::Nothing,
 };
 
 fn words(words: &[&str]) -> Vec<String> {

@@ -158,22 +158,6 @@ pub fn stop(before: Before) -> Result<()> {
     before.0.iter().try_for_each(|(setting, value)| write(setting, value))
 }
 
-/// Drops the locks that NFSv3 clients took through this network's addresses. The lockd of Linux 6.1 leaves them behind
-/// when it stops, and they would hold their volumes for good. The kernel takes no IPv6 address for this.
-pub fn drop_v3_locks() -> Result<()> {
-    let routes = files::read_if_present(&view::host()?, "/proc/net/fib_trie")?.unwrap_or_default();
-    own_addresses(&routes).into_iter().try_for_each(|address| write("unlock_ip", address))
-}
-
-fn own_addresses(routes: &str) -> HashSet<&str> {
-    let (mut addresses, mut leaf) = (HashSet::new(), None);
-    for line in routes.lines().map(str::trim) {
-        leaf = line.strip_prefix("|-- ").or(leaf);
-        addresses.extend(leaf.filter(|_| line == "/32 host LOCAL"));
-    }
-    addresses
-}
-
 /// The kernel forgets what mountd has told it, lets go of the exported mounts, and asks again when it needs to.
 pub fn flush_exports() -> Result<()> {
     // In this order, no entry is refilled from one that is about to go.
@@ -221,7 +205,10 @@ pub fn devices_in_use(has_v3_locks: bool) -> Result<HashSet<String>> {
     let host = &view::host()?;
     let locks = files::read_if_present(host, "/proc/locks")?.unwrap_or_default();
     for (pid, device) in locks.lines().filter_map(holder_and_device).collect::<HashSet<_>>() {
-        if Process::with_pid(host, pid)?.is_some_and(|process| process.name == "lockd") {
+        if let Some(process) = Process::with_pid(host, pid)?
+            && process.name == "lockd"
+            && process.is_a_kernel_thread(host)?
+        {
             devices.insert(device);
         }
     }
@@ -246,13 +233,6 @@ fn device(file: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn own_addresses_are_the_local_leaves() {
-        let routes =
-            "|-- 10.9.0.0\n /24 link UNICAST\n |-- 10.9.0.1\n /32 host LOCAL\n |-- 10.9.0.255\n /32 link BROADCAST";
-        assert_eq!(own_addresses(routes), ["10.9.0.1"].into());
-    }
 
     #[test]
     fn a_files_device_is_read_from_both_tables() {

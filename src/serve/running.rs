@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::check::{self, Checker};
+use super::check::Checker;
 use super::children::Child;
 use super::config::Config;
 use super::exports::{self, Checked};
@@ -17,7 +17,6 @@ use super::supervisor::Supervisor;
 use super::view;
 use super::{Shared, daemons, ports};
 use crate::adapters::lockd;
-use crate::adapters::rpc::Program;
 use crate::crash;
 
 /// Dropping it ends the daemons, and leaves the kernel's threads, exports and locks to whoever comes next.
@@ -73,7 +72,7 @@ impl<'a> Running<'a> {
             adopts = false;
         }
         if !adopts {
-            stop_threads(Before::default(), last.lockd)?;
+            kernel::stop(Before::default())?;
         }
         crash::point();
         let supervisor = Supervisor::start(config, state, &shared.stop)?;
@@ -127,17 +126,8 @@ impl<'a> Running<'a> {
         self.supervisor.kill(&daemons::STATD);
         self.supervisor.kill(&daemons::MOUNTD);
         self.supervisor.thaw();
-        stop_threads(self.before.take().unwrap_or_default(), self.registry.lockd)
+        kernel::stop(self.before.take().unwrap_or_default())
     }
-}
-
-fn stop_threads(before: Before, lockd: Option<[u16; 2]>) -> Result<()> {
-    kernel::stop(before)?;
-    // An NFSv3 mount on the node keeps lockd running. It would have no grace period, so its locks must stay.
-    if lockd.is_none_or(|[tcp, _]| check::local(tcp).ping(Program::LOCKD, 1).is_err()) {
-        kernel::drop_v3_locks()?;
-    }
-    Ok(())
 }
 
 /// Starts the threads if there is a `before` to fill, and otherwise adopts them.

@@ -87,6 +87,7 @@ impl<'a> Supervisor<'a> {
             let has_started = match daemon.sign {
                 Sign::Answers(program, version, port) => check::local(port(self.config)).ping(program, version).is_ok(),
                 Sign::Opens(file) => child.has_open(file),
+                Sign::Nothing => true,
             };
             Ok((has_started || self.stop.is_requested()).then_some(()))
         });

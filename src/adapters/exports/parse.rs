@@ -33,6 +33,10 @@ pub fn parse(text: &str, origin: impl Fn(usize) -> String) -> Result<Parsed, Pro
 /// Adds the line's words, and says whether the next line continues it.
 fn split(line: &str, words: &mut Vec<String>) -> Result<bool, &'static str> {
     let line = line.trim_end();
+    // In a comment, it would hide the lines that seem to follow.
+    if line.contains('\r') {
+        return Err("it holds a carriage return with no line feed after it");
+    }
     let (line, mut is_continued) = line.strip_suffix('\\').map_or((line, false), |rest| (rest, true));
     let (mut word, mut is_quoted) = (String::new(), false);
     for letter in line.chars().chain([' ']) {

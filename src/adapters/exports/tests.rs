@@ -57,7 +57,7 @@ fn an_error_names_the_line_and_the_cure() {
         ("/my\\ data *", "in double quotes"),
         ("\n\"/a *(rw)", "line 2: a quote is not closed"),
         ("/a\u{a0}host(rw)", "line 1: it holds a no-break space"),
-        ("/a one(ro)\r/b two(rw)", "neither a space nor a tab"),
+        ("# a\r/b two(rw)\r", "line 1: it holds a carriage return with no line feed"),
         ("/a \\\n one(rw, sync)", "line 1: bad options \"one(rw,\". Write each client as"),
         ("/a *(no_rootsquash)", "the nearest is no_root_squash."),
         ("/a *(fsid)", "the nearest is fsid=."),

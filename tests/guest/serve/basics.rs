@@ -74,7 +74,7 @@ fn locks_survive_a_restart_and_exports_change_without_one() {
 
     stop(&server);
     site.nothing_is_left();
-    site.sh("grep -E 'POSIX.*:'$(stat -c %i /srv/share/lock3) /proc/locks | grep -v ' 00:'").is("");
+    site.sh("grep -E 'POSIX|DELEG' /proc/locks").exits(1);
     // A Deployment's next pod has another name.
     start(&pod.edit(|config| config["hostname"] = "other".into()), command);
     site.locks_are_held();

@@ -48,7 +48,7 @@ impl Site {
     /// Mounts, writes under a lock, and finds the text in the guest's `folder`.
     #[track_caller]
     fn round_trip(&self, options: &str, path: &str, folder: &str) {
-        let (source, file) = (quote(&format!("10.9.0.1:{path}")), quote(&format!("{folder}/trip")));
+        let (source, file) = (quote(&format!("10.9.0.1:{path}")), quote(&format!("/proc/1/root{folder}/trip")));
         self.client(&format!(
             "timeout -s KILL 100 mount -t nfs -o retry=0,nosharecache,{options} {source} /mnt/once; word=$RANDOM$RANDOM
              echo $word | timeout -s KILL 200 flock /mnt/once/trip tee /mnt/once/trip; umount /mnt/once

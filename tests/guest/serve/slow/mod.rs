@@ -1,0 +1,4 @@
+mod bad_input;
+mod drop_in;
+mod places;
+mod volumes;

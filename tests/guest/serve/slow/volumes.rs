@@ -1,0 +1,85 @@
+use crate::serve::*;
+
+/// A server in a network of its own, at 10.8.0.1, whose `/mnt/data` the guest has at `/srv/remote`.
+fn mount_a_remote_volume(site: &Site) {
+    let behind = site.guest.pod().name("behind").image("/lab/root").no_host_network();
+    let behind = behind.volume("/srv/share", "/mnt/data").volume("/srv/behind", "/var/lib/nfs");
+    start(&behind, "nfsprep serve /mnt/data --allow 10.8.0.2 --nfs-versions 4 --options no_root_squash");
+    site.sh("pid=$(</lab/pods/behind/pid); ip link add front type veth peer name back netns $pid
+             ip address add 10.8.0.2/24 dev front; ip link set front up
+             nsenter -n -t $pid sh -c 'ip address add 10.8.0.1/24 dev back; ip link set back up'
+             mkdir /srv/remote; mount -o vers=4.2,noac 10.8.0.1:/mnt/data /srv/remote")
+        .ok();
+}
+
+#[test]
+fn a_re_export_keeps_its_handles_on_another_device_and_its_slowness_kills_no_daemon() {
+    let site = Site::new(Image::Debian12Nfs);
+    mount_a_remote_volume(&site);
+    let pod = site.guest.pod().name("nfs").image("/lab/root").volume("/srv/remote", "/mnt/data");
+    let pod = pod.volume("/srv/remote/state", "/var/lib/nfs");
+    pod.run(&format!("{SERVE} --options subtree_check")).exits(1).prints("is itself an NFS mount");
+    let server = start(&pod, SERVE);
+    server.log().prints("Its clients mount with nolock");
+    // Other nodes may have this state folder too.
+    site.sh("ls /srv/share/state /srv/share/state/nodes | xargs")
+        .is("/srv/share/state: nodes /srv/share/state/nodes: pod");
+    site.client("mount -o vers=3,nolock,noac 10.9.0.1:/mnt/data /mnt/3; echo one >/mnt/3/file").ok();
+
+    let device = site.sh("stat -c %d /srv/remote").ok().stdout;
+    stop(&server);
+    site.sh("umount /srv/remote; mount -t tmpfs spacer /mnt/4; mount -o vers=4.2,noac 10.8.0.1:/mnt/data /srv/remote")
+        .ok();
+    assert_ne!(site.sh("stat -c %d /srv/remote").ok().stdout, device);
+    let server = start(&pod, SERVE);
+    site.client("echo two >>/mnt/3/file; cat /mnt/3/file").ok().is("one\ntwo");
+
+    let daemons = "pgrep -P $(</lab/pods/nfs/pid)";
+    let before = site.sh(daemons).ok().stdout;
+    site.sh("iptables -A OUTPUT -d 10.8.0.1 -j DROP").ok();
+    site.client("mount -o vers=3,nolock 10.9.0.1:/mnt/data/unseen /mnt/once >/dev/null 2>&1 &").ok();
+    server.wait_for("mountd does not answer");
+    // These checks, which each wait for mountd, take longer than a daemon may be silent.
+    for _ in 0..4 {
+        site.health(&server, "").exits(3).prints("/mnt/data does not answer");
+    }
+    site.health(&server, "--live").ok();
+    site.sh("iptables -F OUTPUT").ok();
+    site.wait_until_ready(&server);
+    site.sh(daemons).is(&before);
+}
+
+#[test]
+fn a_volume_can_be_detached_after_its_export_is_removed() {
+    let site = Site::new(Image::Debian12Nfs);
+    site.sh("mkdir /srv/disks; mount --bind --make-shared /srv/disks /srv/disks; modprobe loop
+             for disk in a b; do truncate -s 16M $disk; mke2fs -qt ext4 $disk; mkdir /srv/disks/$disk
+               mount -o loop $disk /srv/disks/$disk; chmod 777 /srv/disks/$disk; done
+             printf '/srv/disks/%s client(rw)\\n' a b >/srv/exports")
+        .ok();
+    let pod = site.pod("nfs").volume("/srv/exports", "/etc/exports").edit(|config| {
+        config["linux"]["rootfsPropagation"] = "rslave".into();
+        let disks =
+            serde_json::json!({"source": "/srv/disks", "destination": "/srv/disks", "options": ["rbind", "rslave"]});
+        config["mounts"].as_array_mut().unwrap().push(disks);
+    });
+    let server = start(&pod, "nfsprep serve --grace 10");
+    site.client(
+        "mount -o vers=4.2 10.9.0.1:/srv/disks/a /mnt/4; mount -o vers=3 10.9.0.1:/srv/disks/b /mnt/3
+                 for v in 3 4; do flock /mnt/$v/lock sleep infinity >/dev/null 2>&1 & done",
+    )
+    .ok();
+    site.guest.wait_until("[ $(grep -c ' 07:0' /proc/locks) -ge 2 ]");
+    // A file system with a UUID keeps the handles that any other server would give.
+    site.sh("grep /disks/b /proc/net/rpc/nfsd.export/content").ok().prints("uuid=").lacks("fsid=");
+
+    site.sh("echo '/srv/disks/b client(rw)' >/srv/exports").ok();
+    server.wait_for("clients hold files open on a volume that is no longer exported");
+    site.wait_until_ready(&server);
+    site.sh("umount /srv/disks/a").ok();
+    site.guest.wait_until("[ -z \"$(losetup -j a)\" ]");
+    site.guest.wait_until("grep ' 07:01:' /proc/locks");
+
+    stop(&server);
+    site.nothing_is_left();
+}
