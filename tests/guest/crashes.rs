@@ -22,6 +22,8 @@ mod slow {
     use crate::node::{DEPENDENTS, assert_server_role_is_in_force, start_dependents};
 
     const SETTINGS: &str = "--persist --lockd-port 4045";
+    const FORGET_NFSD: &str =
+        "for name in nfsd nfs; do [ ! -e /sys/module/$name ] || rmmod $name; done; rm -rf /var/lib/nfs/v4recovery";
 
     /// Kills `command` at its first step, then at its second and so on, until it runs to its end. Each kill is followed
     /// by the commands in `then`.
@@ -42,22 +44,26 @@ mod slow {
         sweep(guest, set_up, (command, job), "apply check revert", at_least);
     }
 
+    fn reverted_at_once(guest: &Guest, set_up: &str, job: &str, [steps_of_apply, steps_of_revert]: [u32; 2]) {
+        sweep(guest, set_up, ("apply", job), "revert", steps_of_apply);
+        sweep(guest, &format!("{set_up}\nnfsprep {job} {SETTINGS}"), ("revert", job), "revert", steps_of_revert);
+    }
+
     #[test]
-    fn killed_at_every_step_and_reverted_at_once() {
+    fn the_kernel_jobs_are_reverted_at_once_after_a_kill_at_any_step() {
         let guest = Guest::start(Image::Debian12Nfs);
-        guest.sh("rmdir /etc/nfs.conf.d; systemctl start rpc-statd").ok();
+        guest.sh("rmdir /etc/nfs.conf.d").ok();
+        reverted_at_once(&guest, "", "tune-inotify", [10, 3]);
+        reverted_at_once(&guest, FORGET_NFSD, "load-nfsd", [30, 8]);
+    }
+
+    #[test]
+    fn rpcbind_and_its_dependents_are_reverted_at_once_after_a_kill_at_any_step() {
+        let guest = Guest::start(Image::Debian12Nfs);
+        guest.sh("systemctl start rpc-statd").ok();
         start_dependents(&guest);
         let dependents_are_back = format!("systemctl is-active {DEPENDENTS} | xargs | grep -x 'active active active'");
-        let forget_nfsd = "[ ! -e /sys/module/nfsd ] || rmmod nfsd nfs; rm -rf /var/lib/nfs/v4recovery";
-        let jobs = [
-            ("tune-inotify", "", 10, 3),
-            ("disable-host-rpcbind", &dependents_are_back, 18, 10),
-            ("load-nfsd", forget_nfsd, 30, 8),
-        ];
-        for (job, set_up, steps_of_apply, steps_of_revert) in jobs {
-            sweep(&guest, set_up, ("apply", job), "revert", steps_of_apply);
-            sweep(&guest, &format!("{set_up}\nnfsprep {job} {SETTINGS}"), ("revert", job), "revert", steps_of_revert);
-        }
+        reverted_at_once(&guest, &dependents_are_back, "disable-host-rpcbind", [18, 10]);
         guest.sh(&dependents_are_back).ok();
     }
 
@@ -67,8 +73,7 @@ mod slow {
         guest.sh("rmdir /etc/nfs.conf.d").ok();
         at_every_step(&guest, "", "apply", "tune-inotify", 8);
         at_every_step(&guest, &format!("nfsprep tune-inotify {SETTINGS}"), "revert", "tune-inotify", 3);
-        let forget_nfsd = "[ ! -e /sys/module/nfsd ] || rmmod nfsd nfs; rm -rf /var/lib/nfs/v4recovery";
-        at_every_step(&guest, forget_nfsd, "apply", "load-nfsd", 20);
+        at_every_step(&guest, FORGET_NFSD, "apply", "load-nfsd", 20);
         at_every_step(&guest, &format!("nfsprep load-nfsd {SETTINGS}"), "revert", "load-nfsd", 8);
     }
 
