@@ -1,6 +1,6 @@
 //! Host-wide locks in `/run/nfsprep`. They are `flock`s, so each dies with its holder.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ impl LockFile {
         let Self { job, path, mut file } = self;
         let holder = || fs::read_to_string(&path).unwrap_or_default();
         let mut named = String::new();
-        while !is_taken(file.try_lock())? {
+        while !files::got_lock(file.try_lock())? {
             let what = format!(
                 "the lock on {job}, held by {}",
                 if named.is_empty() { "another nfsprep" } else { named.trim() }
@@ -40,7 +40,7 @@ impl LockFile {
             if !named.is_empty() {
                 tracing::info!("{}: waiting for {what}", host.name);
             }
-            host.wait_for(&what, || Ok((holder() != named || is_taken(file.try_lock())?).then_some(())))?;
+            host.wait_for(&what, || Ok((holder() != named || files::got_lock(file.try_lock())?).then_some(())))?;
             named = holder();
         }
         // The name is a courtesy to those who wait, and a full /run must not cost the lock.
@@ -58,14 +58,6 @@ fn open(_: &Host, path: &Path) -> Result<File> {
         .cure(format!("Make {} writable, with room for a file.", folder.display()))
 }
 
-fn is_taken(attempt: Result<(), TryLockError>) -> Result<bool> {
-    match attempt {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error).context("taking a lock"),
-    }
-}
-
 impl Lock {
     pub fn on_job(host: &Host, job: &str) -> Result<Self> {
         LockFile::of_job(host, Path::new(RUN_DIR), job)?.wait(host)
@@ -81,7 +73,7 @@ impl Lock {
 
 pub(super) fn is_watched(_: &Host, folder: &Path, job: &str) -> Result<bool> {
     let path = folder.join(format!("{job}.watch"));
-    files::if_present(File::open(&path), &path)?.map_or(Ok(false), |file| Ok(!is_taken(file.try_lock())?))
+    files::if_present(File::open(&path), &path)?.map_or(Ok(false), |file| Ok(!files::got_lock(file.try_lock())?))
 }
 
 fn describe_self(host: &Host) -> String {

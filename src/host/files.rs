@@ -1,7 +1,7 @@
 //! Reading files, and replacing them so that a crash or a power cut leaves the old one or the new one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -77,6 +77,15 @@ pub fn drop_ins(host: &Host, family: &str) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(by_name.into_values().collect())
+}
+
+/// What came of a `try_lock`: false if another has the lock.
+pub fn got_lock(attempt: Result<(), TryLockError>) -> Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).context("taking a lock"),
+    }
 }
 
 pub fn name_of(path: &Path) -> String {

@@ -158,6 +158,13 @@ pub fn stop(before: Before) -> Result<()> {
     before.0.iter().try_for_each(|(setting, value)| write(setting, value))
 }
 
+/// Drops every NFSv3 lock on the file system of `folder`.
+pub fn unlock_file_system(folder: &Path) -> Result<()> {
+    let in_hexadecimal: String =
+        folder.as_os_str().as_encoded_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+    write("unlock_filesystem", &format!("\\x{in_hexadecimal}"))
+}
+
 /// The kernel forgets what mountd has told it, lets go of the exported mounts, and asks again when it needs to.
 pub fn flush_exports() -> Result<()> {
     // In this order, no entry is refilled from one that is about to go.

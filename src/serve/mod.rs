@@ -12,6 +12,7 @@ mod exports;
 mod front;
 pub mod health;
 mod kernel;
+mod left_locks;
 mod metrics;
 mod ownership;
 mod patience;

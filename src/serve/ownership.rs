@@ -1,9 +1,9 @@
 //! One owner for the server of a network, and one for a state folder. Each is a lock that dies with its process.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::config::Config;
 use super::control::{Line, Word};
@@ -11,6 +11,7 @@ use super::state::StateFolder;
 use super::status::Phase;
 use super::{Shared, kernel, patience, ports};
 use crate::crash;
+use crate::host::files::got_lock;
 use crate::problem::Problem;
 
 /// Others look at the lock by taking it for a moment, and a process that is dying still has it.
@@ -33,17 +34,9 @@ enum Attempt {
     StateTaken,
 }
 
-fn is_free(file: &File) -> Result<bool> {
-    match file.try_lock() {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error).context("taking the owner's lock"),
-    }
-}
-
 fn attempt(state: &StateFolder) -> Result<Attempt> {
     let (server, folder) = (kernel::owners_file()?, state.owners_file()?);
-    Ok(match (is_free(&server)?, is_free(&folder)?) {
+    Ok(match (got_lock(server.try_lock())?, got_lock(folder.try_lock())?) {
         (true, true) => Attempt::Owned(Ownership { _state: folder, _server: server }),
         (false, false) => Attempt::Taken,
         (false, true) => Attempt::ServerTaken,

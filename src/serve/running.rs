@@ -15,13 +15,14 @@ use super::registry::Registry;
 use super::state::{Record, StateFolder};
 use super::supervisor::Supervisor;
 use super::view;
-use super::{Shared, daemons, ports};
+use super::{Shared, daemons, left_locks, ports};
 use crate::adapters::lockd;
 use crate::crash;
 
 /// Dropping it ends the daemons, and leaves the kernel's threads, exports and locks to whoever comes next.
 pub struct Running<'a> {
     config: &'a Config,
+    state: &'a StateFolder,
     shared: &'a Shared,
     pub supervisor: Supervisor<'a>,
     registry: Registry,
@@ -70,8 +71,8 @@ impl<'a> Running<'a> {
         if let Some(reason) = adopts.then(|| obstacle_to_adoption(config, state, &last)).transpose()?.flatten() {
             announce_restart(&reason);
             adopts = false;
-        }
-        if !adopts {
+            stop_threads(state, Before::default())?;
+        } else if !adopts {
             kernel::stop(Before::default())?;
         }
         crash::point();
@@ -81,7 +82,7 @@ impl<'a> Running<'a> {
         match bring_up(config, state, before.as_mut()) {
             Ok((registry, notifier)) => {
                 let checker = Checker::new(state.path.clone(), registry.lockd.map(|[tcp, _]| tcp));
-                Ok(Self { config, shared, supervisor, registry, checker, before, _notifier: notifier })
+                Ok(Self { config, state, shared, supervisor, registry, checker, before, _notifier: notifier })
             }
             Err(error) => {
                 before.map(kernel::stop).transpose()?;
@@ -126,8 +127,16 @@ impl<'a> Running<'a> {
         self.supervisor.kill(&daemons::STATD);
         self.supervisor.kill(&daemons::MOUNTD);
         self.supervisor.thaw();
-        kernel::stop(self.before.take().unwrap_or_default())
+        stop_threads(self.state, self.before.take().unwrap_or_default())
     }
+}
+
+fn stop_threads(state: &StateFolder, before: Before) -> Result<()> {
+    kernel::stop(before)?;
+    if let Err(error) = left_locks::release(state) {
+        tracing::warn!("the locks of NFSv3 clients may keep their volume busy: {error:#}");
+    }
+    Ok(())
 }
 
 /// Starts the threads if there is a `before` to fill, and otherwise adopts them.

@@ -1,6 +1,6 @@
 //! The `nfsd` file system: mounting it, and the files that set up the server.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
@@ -99,11 +99,8 @@ impl Control {
 
     /// Whether an `nfsprep serve` owns this network's server. It holds a lock on `threads`, which dies with it.
     pub fn has_owner(&self) -> Result<bool> {
-        match self.open("threads", OFlag::O_RDONLY).context("opening nfsd's threads")?.try_lock_shared() {
-            Ok(()) => Ok(false),
-            Err(TryLockError::WouldBlock) => Ok(true),
-            Err(TryLockError::Error(error)) => Err(error).context("asking who owns nfsd"),
-        }
+        let threads = self.open("threads", OFlag::O_RDONLY).context("opening nfsd's threads")?;
+        Ok(!files::got_lock(threads.try_lock_shared())?)
     }
 
     /// The addresses of its NFSv4 clients. The kernel lists them from Linux 5.3.

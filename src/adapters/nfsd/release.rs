@@ -26,6 +26,10 @@ impl Release {
         Some(Self(numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)))
     }
 
+    pub fn of_kernel(host: &Host) -> Result<Option<Self>> {
+        Ok(sysctl::read(host, "kernel.osrelease")?.and_then(|release| Self::parse(&release)))
+    }
+
     /// `None` if the host has none, or one that does not say.
     pub fn of_nfs_utils(host: &Host) -> Result<Option<Self>> {
         let Some(helper) = program::find(host, "mount.nfs")? else { return Ok(None) };
@@ -54,11 +58,11 @@ pub enum LastUnmount {
 
 impl LastUnmount {
     pub fn of_kernel(host: &Host) -> Result<Self> {
-        Ok(Self::of(&sysctl::read(host, "kernel.osrelease")?.unwrap_or_default()))
+        Ok(Self::of(Release::of_kernel(host)?))
     }
 
-    fn of(kernel: &str) -> Self {
-        match Release::parse(kernel) {
+    fn of(kernel: Option<Release>) -> Self {
+        match kernel {
             Some(Release(5, 10, _)) => Self::StopsThreadsIfUpdated,
             Some(release) if release < Release(5, 13, 0) => Self::LeavesThreads,
             _ => Self::StopsThreads,
@@ -92,7 +96,7 @@ mod tests {
             ("5.13.0", LastUnmount::StopsThreads),
             ("6.1.0-40-amd64", LastUnmount::StopsThreads),
         ] {
-            assert_eq!(LastUnmount::of(kernel), expected, "{kernel}");
+            assert_eq!(LastUnmount::of(Release::parse(kernel)), expected, "{kernel}");
         }
     }
 }

@@ -40,13 +40,17 @@ fn swapping_the_image_changes_nothing_for_clients() {
         .env("LOCKD_UDPPORT", "5002")
         .env("NFS_SERVER_THREAD_COUNT", "3")
         .env("NFSPREP_STATD_PORT", "663");
-    let server = start(&moved, "nfsprep serve --grace 10");
+    let grace = "unshare -m bash -c 'mount -t nfsd nfsd /mnt; cat /mnt/nfsv4{grace,lease}time'";
+    let usual_grace = site.sh(grace).ok().stdout;
+    let server = start(&moved, "nfsprep serve --grace 15");
+    site.sh(grace).is("15\n15");
     server.log().prints("NFS_EXPORT_2 is skipped");
     site.sh(LISTENERS).is("tcp 111 tcp 2050 tcp 5001 tcp 663 tcp 892 udp 111 udp 2050 udp 5002 udp 663 udp 892");
     site.sh(&format!("pgrep -cx nfsd; kill -0 {}", daemon(&server, "rpc.idmapd"))).ok().is("3");
     site.round_trip("vers=3", "/mnt/data", "/srv/share");
     site.round_trip("vers=4.1,port=2050", "/mnt/data", "/srv/share");
     stop(&server);
+    site.sh(grace).ok().is(&usual_grace);
 }
 
 #[test]
