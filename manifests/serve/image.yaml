@@ -1,4 +1,4 @@
-# Swaps the server's image. Its variables, ports and volumes stay, and `serve` reads them as that image did.
+# Swaps the server's image. Its variables and volumes stay, and `serve` reads them as that image did.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -10,9 +10,12 @@ spec:
         - name: nfs
           image: nfsprep-server:0.1.0
           command: [/nfsprep]
-          args: [serve]
+          args: [serve, --take-over]
+          # On the host's network these only keep a successor's pod off the node.
+          ports: null
           # The image has no shell for a hook to run, and `serve` makes its own folders.
           lifecycle: null
+          # No probe may use a port, which the other pod of an update would answer.
           startupProbe:
             exec:
               command: [/nfsprep, health, --live]

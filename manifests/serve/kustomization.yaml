@@ -8,3 +8,5 @@ patches:
     path: our-daemonset.yaml
   - target: {kind: DaemonSet, name: nfs, labelSelector: app.kubernetes.io/name!=nfsprep}
     path: your-daemonset.yaml
+  - target: {kind: DaemonSet, name: nfs}
+    path: rolling.yaml

@@ -1,4 +1,4 @@
-# For the DaemonSet of ../server: the containers around `serve` leave the versions to it.
+# For the DaemonSet of ../server: the containers around `serve` leave the versions and the threads to it.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,10 +11,16 @@ spec:
         - name: tune-inotify
         - name: disable-host-rpcbind
         - name: load-nfsd
+          # Threads with no server are for `serve` to adopt. It names whatever else is amiss itself.
+          args: [load-nfsd, --on-failure=warn]
           env:
             - {name: NFSPREP_NFS_VERSIONS, value: keep}
+            - {name: NFSPREP_NFSD_MOUNT, value: transient}
+            - {name: NFSPREP_STOP_ORPHANS, value: "false"}
       containers:
         - name: nfs
         - name: nfsprep
           env:
             - {name: NFSPREP_NFS_VERSIONS, value: keep}
+            - {name: NFSPREP_NFSD_MOUNT, value: hold}
+            - {name: NFSPREP_STOP_ORPHANS, value: "true"}

@@ -4,7 +4,7 @@ kind: DaemonSet
 metadata:
   name: nfs
 spec:
-  # Clients hang while their server is down, so an operator picks the moment for each node.
+  # The first switch is a cold restart, so an operator picks the moment for each node. rolling.yaml comes after it.
   updateStrategy:
     type: OnDelete
     rollingUpdate: null
@@ -20,3 +20,13 @@ spec:
         - name: nfs
           env:
             - {name: NFSPREP_PREPARE, value: "true"}
+        # Keeps the kernel's server running while the container above restarts.
+        - name: nfsprep
+          image: nfsprep-server:0.1.0
+          command: [/nfsprep]
+          args: [watch, load-nfsd, --nfsd-mount=hold, --nfs-versions=keep]
+          securityContext:
+            privileged: true
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {memory: 128Mi}

@@ -81,18 +81,24 @@ ports:
 {{- end }}
 {{- end }}
 
-{{- /* What load-nfsd and the sidecar must agree on. */}}
+{{- /* What load-nfsd and the sidecar must agree on. For the first, it takes (list ROOT "init" ROLE). */}}
 {{- define "nfsprep.nfsdEnv" -}}
 {{- $server := (first .).Values.server }}
+{{- $isInit := has "init" (rest .) }}
+{{- $node := "- name: NODE_NAME\n  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}" }}
 {{- if ($server.serve).enabled -}}
 - {name: NFSPREP_NFS_VERSIONS, value: keep}
-{{ else if $server.nfsV4 -}}
+- {name: NFSPREP_NFSD_MOUNT, value: {{ ternary "transient" "hold" $isInit }}}
+- {name: NFSPREP_STOP_ORPHANS, value: "{{ not $isInit }}"}
+{{ $node }}
+{{- else -}}
+{{- if $server.nfsV4 -}}
 - {name: NFSPREP_NFS_VERSIONS, value: "3,4"}
 {{ end -}}
-- name: NODE_NAME
-  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+{{ $node }}
 - {name: NFSPREP_NFSD_MOUNT, value: transient}
 - {name: NFSPREP_STOP_ORPHANS, value: "true"}
+{{- end }}
 - {name: NFSPREP_LOCKD_PORT, value: "4045"}
 {{- include "nfsprep.extraEnv" . }}
 {{- end }}

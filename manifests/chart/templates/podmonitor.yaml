@@ -16,4 +16,17 @@ spec:
       interval: {{ .Values.metrics.podMonitor.interval }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+    {{- if and .Values.server.enabled (.Values.server.serve).enabled }}
+    # That pod declares no port, so its sidecar is found by name.
+    - interval: {{ .Values.metrics.podMonitor.interval }}
+      relabelings:
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component, __meta_kubernetes_pod_container_name]
+          regex: server;nfsprep
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip]
+          targetLabel: __address__
+          replacement: "${1}:{{ .Values.metrics.serverPort }}"
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+    {{- end }}
 {{- end }}

@@ -14,7 +14,11 @@ spec:
     matchLabels:
       app: nfs
   updateStrategy:
-    {{- include "nfsprep.updateStrategy" .Values.server.updateStrategy | nindent 4 }}
+    {{- $strategy := .Values.server.updateStrategy }}
+    {{- if $serve.enabled }}
+    {{- $strategy = mergeOverwrite (dict "rollingUpdate" (dict "maxSurge" 1 "maxUnavailable" 0)) $strategy }}
+    {{- end }}
+    {{- include "nfsprep.updateStrategy" $strategy | nindent 4 }}
   template:
     metadata:
       labels:
@@ -40,9 +44,9 @@ spec:
           {{- end }}
         - name: load-nfsd
           {{- include "nfsprep.container" $role | nindent 10 }}
-          args: [load-nfsd]
+          args: [load-nfsd{{ if $serve.enabled }}, --on-failure=warn{{ end }}]
           env:
-            {{- include "nfsprep.nfsdEnv" $role | nindent 12 }}
+            {{- include "nfsprep.nfsdEnv" (list . "init" "server") | nindent 12 }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
       containers:
@@ -54,7 +58,7 @@ spec:
           imagePullPolicy: {{ . }}
           {{- end }}
           command: [/nfsprep]
-          args: [serve]
+          args: [serve, --take-over]
           {{- else }}
           image: {{ quote .Values.server.image }}
           {{- end }}
@@ -74,11 +78,12 @@ spec:
             {{- range $serve.env }}
             - {{ toJson . }}
             {{- end }}
-            {{- end }}
+            {{- else }}
           ports:
             {{- range list 111 2049 4045 32765 32767 }}
             - {containerPort: {{ . }}, protocol: TCP}
             - {containerPort: {{ . }}, protocol: UDP}
+            {{- end }}
             {{- end }}
           volumeMounts:
             - {name: export, mountPath: /mnt/nfsshare}
@@ -133,7 +138,10 @@ spec:
           env:
             {{- include "nfsprep.agentEnv" $role | trim | nindent 12 }}
             {{- include "nfsprep.nfsdEnv" $role | nindent 12 }}
+          {{- /* A declared port would keep a successor's pod off the node. */}}
+          {{- if not $serve.enabled }}
           {{- include "nfsprep.metricsPort" $role | nindent 10 }}
+          {{- end }}
           volumeMounts:
             {{- if .Values.gate.enabled }}
             - {name: api-access, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}

@@ -49,6 +49,14 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         .sh(&format!("{TEMPLATE} {serve} --set server.enabled=true,image.repository=copy,image.tag=v7"))
         .prints("copy-server:v7")
         .prints("NFSPREP_GRACE");
+    // A declared port would keep the new pod of an update off its node.
+    let served = "--set client.enabled=false,server.enabled=true,metrics.enabled=true,metrics.podMonitor.enabled=true";
+    cluster
+        .sh(&format!("{TEMPLATE} {serve} {served}"))
+        .ok()
+        .lacks("containerPort")
+        .prints("${1}:12050")
+        .prints("maxSurge: 1");
     nfs_v4_is_set_for_the_server_and_for_nfsprep(&cluster);
 
     let monitoring = "--set metrics.enabled=true,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true";

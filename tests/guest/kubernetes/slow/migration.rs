@@ -26,10 +26,7 @@ fn the_patches_keep_what_the_owner_chose() {
     let after = spec();
 
     let (old, new) = (&before["template"]["spec"], &after["template"]["spec"]);
-    for kept in
-        "dnsPolicy priorityClassName nodeSelector tolerations volumes containers/0/ports containers/0/volumeMounts"
-            .split(' ')
-    {
+    for kept in "dnsPolicy priorityClassName nodeSelector tolerations volumes containers/0/volumeMounts".split(' ') {
         assert_eq!(new.pointer(&format!("/{kept}")).expect(kept), old.pointer(&format!("/{kept}")).expect(kept));
     }
     let variables = |pod: &Value| pod["containers"][0]["env"].as_array().unwrap().clone();
@@ -37,6 +34,11 @@ fn the_patches_keep_what_the_owner_chose() {
     assert_eq!(new["containers"][0]["image"], format!("nfsprep-server:{VERSION}"));
     assert!(old.to_string().contains("/bin/sh") && !new.to_string().contains("sh\""), "{new}");
     assert_eq!(after["updateStrategy"]["type"], "OnDelete");
+    assert!(!new.to_string().contains("Port\""), "{new}");
+    cluster.sh("kubectl -n ainur-netboot patch daemonset nfs --patch-file manifests/serve/rolling.yaml").ok();
+    let rolling = spec();
+    assert_eq!(rolling["updateStrategy"]["rollingUpdate"], json!({"maxSurge": 1, "maxUnavailable": 0}));
+    assert_eq!(rolling["template"], after["template"]);
 
     // Argo CD and Flux apply what the source renders, so there the component makes the same change.
     cluster.sh("kubectl -n ainur-netboot delete daemonset nfs").ok();
@@ -49,7 +51,7 @@ fn the_patches_keep_what_the_owner_chose() {
             quote(&own)
         ))
         .ok();
-    assert_eq!(spec()["template"], after["template"]);
+    assert_eq!(spec(), rolling);
 
     the_client_keeps_its_limits_and_loses_the_hosts_root(&cluster);
 }

@@ -1,29 +1,53 @@
 //! `manifests/pi-netboot-serve` on a real kubelet, with the real server image.
 
-use xtask::lab::{Guest, Image};
+use xtask::lab::{Image, Site};
 
-use super::{NAMESPACE, assert_client_carries_on, assert_serves, netboot_cluster};
-use super::{wait_for_daemonset, wait_for_restarted_server};
+use super::{NAMESPACE, assert_serves, netboot_cluster, wait_for_daemonset, wait_for_restarted_server};
+
+const KUBECTL: &str = "kubectl -n ainur-netboot";
+const APPLY_WITH_NFS4: &str = "kubectl kustomize manifests/pi-netboot-serve | sed 's/value: \"3\"/value: \"4.2\"/' |
+    kubectl apply -l app.kubernetes.io/component=server -f -";
 
 #[test]
-fn our_daemonset_serves_comes_back_from_a_kill_and_leaves_nothing() {
-    let guest = Guest::without_nfsprep(Image::Debian13Nfs);
-    let cluster = netboot_cluster(&guest);
+fn clients_notice_no_update_no_bad_update_and_no_kill_and_an_end_is_an_end() {
+    let site = Site::new(Image::Debian13Nfs);
+    let (guest, cluster) = (&site.guest, netboot_cluster(&site.guest));
     guest.import_server_image();
-    cluster.sh("kubectl apply -k manifests/pi-netboot-serve -l app.kubernetes.io/component=server").ok();
+    cluster.sh(APPLY_WITH_NFS4).ok();
     wait_for_daemonset(&cluster, NAMESPACE, "nfs");
     guest.sh("uname -r").ok().prints("6.12.");
-    assert_serves(&guest);
-    guest.sh("mkdir /mnt/pi; mount -o vers=3,nolock,timeo=30 127.0.0.1:/mnt/nfsshare /mnt/pi").ok();
-    assert_client_carries_on(&guest, "first");
+    assert_serves(guest);
+    site.client("mount -o vers=3 10.9.0.1:/mnt/nfsshare /mnt/3; mount -o vers=4.2 10.9.0.1:/ /mnt/4").ok();
+    site.lock_both_mounts();
+    let writers = site.start_writers();
+    let pods = || cluster.sh(&format!("{KUBECTL} get pods -o name")).ok().stdout;
+    let one_pod_serves_and_no_client_noticed = || {
+        cluster.wait_until(&format!("[ $({KUBECTL} get pods -o name | wc -l) = 1 ]"));
+        wait_for_daemonset(&cluster, NAMESPACE, "nfs");
+        crate::serve::carry_on(&site, &writers);
+        site.cold_starts().is("1");
+        site.round_trip("vers=3", "/mnt/nfsshare", "/srv/share");
+    };
 
-    guest.sh("kill -KILL $(pgrep -fx '/nfsprep serve')").ok();
+    let first = pods();
+    cluster.sh(&format!("{KUBECTL} rollout restart daemonset/nfs")).ok();
+    cluster.wait_until(&format!("! {KUBECTL} get {}", first.trim()));
+    one_pod_serves_and_no_client_noticed();
+
+    let good = pods();
+    cluster.sh(&format!("{KUBECTL} set env daemonset/nfs -c nfs 'NFS_EXPORT_0=/mnt/nfsshare *(rw,nonsense)'")).ok();
+    cluster.wait_until(&format!("{KUBECTL} get pods -o jsonpath={{..lastState.terminated.message}} | grep nonsense"));
+    cluster.sh(&format!("{KUBECTL} wait {} --for condition=Ready --timeout 0", good.trim())).ok();
+    cluster.sh(&format!("{KUBECTL} rollout undo daemonset/nfs")).ok();
+    one_pod_serves_and_no_client_noticed();
+    assert_eq!(pods(), good);
+
+    guest.sh("kill -KILL $(pgrep -fx '/nfsprep serve --take-over')").ok();
     wait_for_restarted_server(&cluster);
-    assert_client_carries_on(&guest, "restarted");
-    assert_serves(&guest);
+    one_pod_serves_and_no_client_noticed();
 
-    guest.sh("umount /mnt/pi").ok();
-    cluster.sh("kubectl -n ainur-netboot delete daemonset nfs --cascade foreground").ok();
+    cluster.sh(&format!("{KUBECTL} delete daemonset nfs --cascade foreground")).ok();
     guest.sh("pgrep -x nfsd").exits(1);
-    guest.sh("ss -Hlntu | grep -E ':(111|2049|32765|32767) '").exits(1);
+    guest.sh("ss -Hlntu | grep -E ':(111|2049|4045|32765|32767) '").exits(1);
+    guest.sh("grep -E 'POSIX|DELEG' /proc/locks | grep \":$(stat -c %i /srv/share/lock3) \"").exits(1);
 }
