@@ -28,18 +28,21 @@ enum Task {
         /// Run only the guest tests whose names hold one of these, slow or not
         filter: Vec<String>,
     },
-    /// Measure the release binary against the shell version
+    /// Measure the release binary against its targets
     Bench {
-        #[arg(default_values = ["apply", "load", "watch", "image"])]
+        /// All of them, if none is named
         parts: Vec<bench::Part>,
     },
     /// Break a guest at random under watch, while a client writes
     Soak {
-        /// Chooses the faults; an odd seed uses the host mount and an even one the transient mount
+        /// Chooses the faults
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[arg(long, default_value_t = 20)]
         minutes: u32,
+        /// With hold the server is serve, and otherwise the stand-in for the third-party image
+        #[arg(long, default_value = "hold", value_parser = ["hold", "host", "transient"])]
+        nfsd_mount: String,
     },
     /// Build the binaries, packages and container images for x86_64 and aarch64, in dist/
     Dist,
@@ -63,7 +66,7 @@ fn main() -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test { all, filter } => suite::run(all, &filter)?,
         Task::Bench { parts } => bench::run(&parts)?,
-        Task::Soak { seed, minutes } => soak::run(seed, Duration::from_secs(60) * minutes),
+        Task::Soak { seed, minutes, nfsd_mount } => soak::run(seed, nfsd_mount, Duration::from_secs(60) * minutes),
         Task::Dist => println!("The release is in {}", Dist::build()?.folder.display()),
         Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),
         Task::Images { images } => images.into_iter().try_for_each(|image| image.build().map(drop))?,

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use xtask::lab::{Guest, Image, NfsServer, State};
+use xtask::lab::{Guest, Image, NfsServer, Pod, State};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -18,12 +18,14 @@ enum Fault {
     ReexecuteSystemd,
     Reboot,
     PowerCut,
+    UpdateServer,
+    UpdateServerBadly,
+    ReloadExports,
 }
 
-const FAULTS: [Fault; 11] = [
+const FAULTS: [Fault; 10] = [
     Fault::LowerALimit,
     Fault::UnpinLockd,
-    Fault::DeleteState,
     Fault::HostRpcbindTakesThePort,
     Fault::KillAgent,
     Fault::KillAgentDuringARepair,
@@ -34,6 +36,12 @@ const FAULTS: [Fault; 11] = [
     Fault::PowerCut,
 ];
 
+/// A running `serve` keeps its own state folder.
+const OF_THE_STAND_IN: [Fault; 1] = [Fault::DeleteState];
+const OF_SERVE: [Fault; 3] = [Fault::UpdateServer, Fault::UpdateServerBadly, Fault::ReloadExports];
+
+const SERVE: &str = "nfsprep serve --take-over --exports-file /config/exports";
+
 /// Asked of the guest, not of nfsprep.
 const PREPARED: &str = "cd /proc/sys/fs; [ $(<inotify/max_user_instances) = 512 ]; [ $(<nfs/nlm_tcpport) = 4045 ]
     [ -d /srv/state/rpc_pipefs ]
@@ -43,20 +51,23 @@ const UNMASK: &str = "systemctl unmask rpcbind.socket rpcbind.service";
 struct Soak {
     guest: Guest,
     /// With `host`, every killed server leaves orphans.
-    mount_mode: &'static str,
+    mount_mode: String,
+    /// Of the server's pod.
+    generation: u32,
     random: fastrand::Rng,
 }
 
-pub fn run(seed: u64, length: Duration) {
-    let mount_mode = if seed % 2 == 1 { "host" } else { "transient" };
+pub fn run(seed: u64, mount_mode: String, length: Duration) {
     println!("seed {seed}, --nfsd-mount {mount_mode}");
-    let mut soak = Soak { guest: Guest::start(Image::Debian12Nfs), mount_mode, random: fastrand::Rng::with_seed(seed) };
+    let (guest, random) = (Guest::start(Image::Debian12Nfs), fastrand::Rng::with_seed(seed));
+    let mut soak = Soak { guest, mount_mode, generation: 0, random };
+    soak.guest.put("/lab/config/exports", exports() + "\n");
     soak.guest.put("/lab/soak-writer", include_str!("../guest/soak-writer"));
     soak.guest.sh("mkdir /mnt/soak; touch acknowledged; sync").ok();
     let original = State::of(&soak.guest);
     soak.start_everything();
     let (started, mut faults) = (Instant::now(), 0);
-    let mut round = FAULTS;
+    let mut round = [&FAULTS[..], if soak.is_serve() { &OF_SERVE } else { &OF_THE_STAND_IN }].concat();
     while started.elapsed() < length {
         // Each round has every fault once, so that no seed leaves one out.
         if faults % round.len() == 0 {
@@ -76,7 +87,7 @@ pub fn run(seed: u64, length: Duration) {
     guest.sh("systemctl stop writer").ok();
     guest.wait_until("umount /mnt/soak");
     let written = guest.sh("./soak-writer verify").ok().stdout;
-    soak.kill("server");
+    soak.end_server();
     guest.wait_until("! pgrep -x nfsd");
     soak.kill("agent");
     guest.nfsprep("revert").ok();
@@ -87,7 +98,33 @@ pub fn run(seed: u64, length: Duration) {
     );
 }
 
+fn exports() -> String {
+    NfsServer::EXPORTS.replace("async", "sync")
+}
+
 impl Soak {
+    fn is_serve(&self) -> bool {
+        self.mount_mode == "hold"
+    }
+
+    fn server(&self) -> String {
+        format!("server{}", self.generation)
+    }
+
+    fn pod_of_serve(&self, name: &str) -> Pod<'_> {
+        let pod = self.guest.pod().name(name).image("/srv/server").volume("/usr/local/bin/nfsprep", "/nfsprep");
+        pod.volume("/lab/config", "/config").volume("/srv/share", "/mnt/nfsshare").volume("/srv/state", "/var/lib/nfs")
+    }
+
+    /// Fails if `event` restarts the threads of `serve`.
+    fn unnoticed(&self, event: impl FnOnce()) {
+        let threads = self.guest.sh("pgrep -x nfsd").ok().stdout;
+        event();
+        if self.is_serve() {
+            self.guest.sh("pgrep -x nfsd").is(&threads);
+        }
+    }
+
     fn cause(&mut self, fault: Fault) {
         let guest = &self.guest;
         match fault {
@@ -105,13 +142,36 @@ impl Soak {
                 self.kill("agent");
                 self.start_agent();
             }
-            Fault::KillServer => {
-                self.kill("server");
+            Fault::KillServer => self.unnoticed(|| {
+                self.kill(&self.server());
                 self.start_server();
+            }),
+            Fault::UpdateServer => {
+                let old = self.server();
+                self.generation += 1;
+                self.unnoticed(|| {
+                    self.start_server();
+                    self.guest.running_pod(&old).signal("TERM");
+                    self.guest.running_pod(&old).wait().ok();
+                });
+            }
+            Fault::UpdateServerBadly => self.unnoticed(|| {
+                self.pod_of_serve("bad")
+                    .run(&format!("{SERVE} --export-root /config"))
+                    .exits(1)
+                    .prints("does not exist");
+            }),
+            Fault::ReloadExports => {
+                let folder = format!("more{}", self.random.u32(..));
+                let text = format!("{}\n/mnt/nfsshare/{folder} *(ro)", exports());
+                guest
+                    .sh(&format!("mkdir /srv/share/{folder}; cd config; echo '{text}' >new; sync; mv new exports"))
+                    .ok();
+                guest.running_pod(&self.server()).wait_until(&format!("showmount -e 127.0.0.1 | grep {folder}"));
             }
             Fault::HostRpcbindTakesThePort => {
                 self.kill("agent");
-                self.kill("server");
+                self.kill(&self.server());
                 // A dying server's sockets can outlast its container.
                 guest.wait_until("! ss -Hlntu 'sport = :111' | grep .");
                 guest.sh(&format!("{UNMASK}; systemctl start rpcbind")).ok();
@@ -139,17 +199,37 @@ impl Soak {
 
     fn start_agent(&self) {
         let settings = format!("--interval 5s --stop-orphans --lockd-port 4045 --nfsd-mount {}", self.mount_mode);
-        self.guest
+        let versions = if self.is_serve() { "--nfs-versions keep" } else { "" };
+        let agent = self
+            .guest
             .pod()
             .name("agent")
             .volume("/srv/state", "/var/lib/nfs")
-            .spawn(&format!("nfsprep watch server client {settings}"));
+            .spawn(&format!("nfsprep watch server client {settings} {versions}"));
+        if self.is_serve() {
+            agent.wait_for("not held -> held");
+        }
     }
 
     fn start_server(&self) {
-        self.guest.running_pod("agent").wait_until(&format!("{PREPARED}; ! pgrep -x nfsd"));
-        let exports = NfsServer::EXPORTS.replace("async", "sync");
-        self.guest.nfs_server().exports(&exports).pod(|pod| pod.name("server")).start();
+        let agent = self.guest.running_pod("agent");
+        if self.is_serve() {
+            agent.wait_until(PREPARED);
+            self.pod_of_serve(&self.server()).spawn(SERVE).wait_for("serving NFS");
+        } else {
+            agent.wait_until(&format!("{PREPARED}; ! pgrep -x nfsd"));
+            self.guest.nfs_server().exports(&exports()).pod(|pod| pod.name(&self.server())).start();
+        }
+    }
+
+    fn end_server(&self) {
+        let server = self.guest.running_pod(&self.server());
+        if self.is_serve() {
+            server.signal("TERM");
+            server.wait().ok();
+        } else {
+            server.kill();
+        }
     }
 
     fn kill(&self, container: &str) {
@@ -159,7 +239,7 @@ impl Soak {
     fn wait_until_it_serves(&self) {
         self.guest.running_pod("agent").wait_until(&format!("[ ! -e pods/agent/exit ]; {PREPARED}"));
         let size = self.guest.sh("stat -c %s acknowledged").ok().stdout;
-        self.guest.running_pod("server").wait_until(&format!(
+        self.guest.running_pod(&self.server()).wait_until(&format!(
             "journalctl -n 9 -u writer; [ $(stat -c %s acknowledged) -gt $(({} + 200)) ]",
             size.trim()
         ));

@@ -107,3 +107,26 @@ fn a_successor_takes_over_unnoticed_and_an_end_is_an_end() {
     stop(&old);
     site.nothing_is_left();
 }
+
+#[test]
+fn the_threads_of_a_killed_server_are_adopted_be_it_ours_or_not() {
+    let site = Site::new(Image::Debian12Nfs);
+    site.guest.pod().spawn(HOLD).wait_for("not held -> held");
+    let daemons = "rpcbind; exportfs -r; rpc.statd --no-notify; rpc.nfsd -u 2; rpc.mountd
+                   echo Y >/proc/fs/nfsd/v4_end_grace; echo Y >/proc/fs/lockd/nlm_end_grace";
+    let stand_in = site.guest.nfs_server().exports("/mnt/data *(rw,no_subtree_check)").daemons(daemons);
+    let stand_in = stand_in.pod(|pod| pod.volume("/srv/share", "/mnt/data")).start();
+    site.hold_locks();
+    let writers = site.start_writers();
+
+    stand_in.kill();
+    for _ in 0..2 {
+        let server = start(&site.pod("nfs"), SERVE);
+        server.log().prints("adopted nfsd's running threads");
+        site.health(&server, "").ok();
+        site.both_versions_work();
+        server.kill();
+        carry_on(&site, &writers);
+    }
+    site.cold_starts().is("1");
+}

@@ -3,9 +3,8 @@
 mod slow {
     use xtask::lab::Image;
 
-    use crate::serve::{SERVE, Site, start, stop};
+    use crate::serve::{HOLD, SERVE, Site, start, stop};
 
-    const WATCH: &str = "nfsprep watch load-nfsd --nfsd-mount hold --nfs-versions keep --stop-orphans --interval 5s";
     const THREADS: &str = "pgrep -x nfsd";
 
     #[test]
@@ -13,7 +12,7 @@ mod slow {
         let site = Site::new(Image::Debian12Nfs);
         let guest = &site.guest;
         guest.nfsprep("load-nfsd --nfsd-mount hold").exits(2).prints("for watch only");
-        let sidecar = |name| guest.pod().name(name).spawn(&format!("{WATCH} --listen 127.0.0.1:9420"));
+        let sidecar = |name| guest.pod().name(name).spawn(&format!("{HOLD} --listen 127.0.0.1:9420"));
         let first = sidecar("first");
         first.wait_for("not held -> held");
         site.sh("mountpoint /proc/fs/nfsd").fails();

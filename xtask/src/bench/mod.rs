@@ -2,10 +2,12 @@
 
 mod agent;
 mod samples;
+mod serve;
 mod speed;
 mod targets;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use xtask::container::{Archive, Flavour};
 use xtask::dist::{AMD64, ARM64};
 use xtask::lab::{Guest, Image};
@@ -15,7 +17,7 @@ use self::targets::Targets;
 /// The lab turns this off for speed. What is measured runs as on a real node, with it on.
 const RANDOMISATION: &str = "/proc/sys/kernel/randomize_va_space";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
     /// A first apply, and one on a ready node
     Apply,
@@ -23,6 +25,16 @@ pub enum Part {
     Load,
     /// The memory and CPU of watch
     Watch,
+    /// How long clients stall at a crash, an update and a cold restart of serve
+    Stalls,
+    /// From the start of serve to the first mount, and how that and a reload grow with the exports
+    Start,
+    /// How long a client stalls when its server's address moves
+    Failover,
+    /// serve against Debian's own server and nfs-ganesha
+    Throughput,
+    /// The memory of serve and its daemons
+    Footprint,
     /// The sizes of the images
     Image,
 }
@@ -31,11 +43,16 @@ pub fn run(parts: &[Part]) -> Result<()> {
     let binary = AMD64.build()?;
     let guest = || Guest::with_nfsprep(Image::Debian12Nfs, &binary);
     let mut targets = Targets::default();
-    for part in parts {
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         match part {
             Part::Apply => speed::first_and_ready(&guest(), &mut targets),
             Part::Load => speed::under_load(&guest(), &mut targets),
             Part::Watch => agent::measure(&guest(), &mut targets),
+            Part::Stalls => serve::stalls::at_restarts(&serve::site(&binary)?, &mut targets),
+            Part::Start => serve::start::measure(&serve::site(&binary)?, &mut targets),
+            Part::Failover => serve::stalls::at_a_failover(&binary, &mut targets),
+            Part::Throughput => serve::throughput::measure(&serve::site(&binary)?, &mut targets),
+            Part::Footprint => serve::footprint::measure(&serve::site(&binary)?, &mut targets),
             Part::Image => image_sizes(&mut targets)?,
         }
     }

@@ -17,7 +17,11 @@ impl Samples {
         let timed = format!(
             "echo 2 >{RANDOMISATION}; start={now}; {command} >/dev/null; echo $(({now} - start)); echo 0 >{RANDOMISATION}"
         );
-        self.0.push(number(guest, &timed) / 1000.0);
+        self.add_seconds(number(guest, &timed) / 1e6);
+    }
+
+    pub fn add_seconds(&mut self, seconds: f64) {
+        self.0.push(seconds * 1000.0);
         self.0.sort_by(f64::total_cmp);
     }
 

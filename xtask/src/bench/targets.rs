@@ -9,9 +9,17 @@ pub struct Targets {
 
 impl Targets {
     pub fn judge(&mut self, measure: &str, figure: f64, unit: &str, at_most: f64) {
-        let verdict = if figure <= at_most { "met" } else { "MISSED" };
-        self.missed += usize::from(figure > at_most);
-        println!("  {measure}: {}{unit} (target: at most {at_most}{unit}, {verdict})", (figure * 1e4).round() / 1e4);
+        self.show(measure, figure, unit, &format!("at most {at_most}{unit}"), figure <= at_most);
+    }
+
+    pub fn judge_floor(&mut self, measure: &str, figure: f64, at_least: f64) {
+        self.show(measure, figure, "", &format!("at least {at_least}"), figure >= at_least);
+    }
+
+    fn show(&mut self, measure: &str, figure: f64, unit: &str, target: &str, is_met: bool) {
+        self.missed += usize::from(!is_met);
+        let verdict = if is_met { "met" } else { "MISSED" };
+        println!("  {measure}: {}{unit} (target: {target}, {verdict})", (figure * 1e4).round() / 1e4);
     }
 
     pub fn all_met(&self) -> Result<()> {

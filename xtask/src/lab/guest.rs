@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use tempfile::NamedTempFile;
 
-use super::machine::{Machine, PARCEL_BYTES};
-use super::{Image, Outcome, binary, quote};
+use super::machine::{Card, Machine, PARCEL_BYTES};
+use super::{Image, Lan, Outcome, binary, quote};
 use crate::command::Run;
 
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(600);
@@ -66,6 +66,24 @@ impl Guest {
             ))
             .ok();
         guest
+    }
+
+    /// Boots the kernel of `image` with Debian's own initramfs, as `host` of `lan`, from the root that `nfsroot=` names.
+    /// That must be a copy of a guest of `image`. With no disk, it cannot be given files.
+    #[track_caller]
+    pub fn diskless(image: Image, lan: &Lan, host: u8, nfsroot: &str) -> Guest {
+        let network = format!("ip={}:::255.255.255.0::eth1:off net.ifnames=0", Lan::address(host));
+        let parameters = format!("root=/dev/nfs nfsroot={nfsroot} rw {network} norandmaps");
+        let machine = Machine::diskless(&must(image.build()), &must(image.initramfs()), &card(lan, host), &parameters);
+        Guest { image, machine: must(machine), parcel: Mutex::default() }
+    }
+
+    /// Makes it `host` of `lan`, on `eth1` and with the name `nodeHOST`, until it reboots.
+    #[track_caller]
+    pub fn join(&mut self, lan: &Lan, host: u8) {
+        must(self.machine.plug_in(&card(lan, host)));
+        self.wait_until("ip link set eth1 up");
+        self.sh(&format!("ip address add {}/24 dev eth1; hostname node{host}", Lan::address(host))).ok();
     }
 
     /// Goes back to the state of a new guest from `start`.
@@ -182,6 +200,10 @@ impl Guest {
         // Start-up may end "degraded", which is for the test to judge.
         self.wait_until("[[ $(systemctl is-system-running --wait) =~ running|degraded ]]");
     }
+}
+
+fn card(lan: &Lan, host: u8) -> Card {
+    Card { hub: lan.socket(), hardware_address: Lan::hardware_address(host) }
 }
 
 #[track_caller]

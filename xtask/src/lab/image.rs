@@ -25,7 +25,7 @@ pub enum Image {
     Debian13,
     /// Debian 13 with nfs-common and a running rpcbind.
     Debian13Nfs,
-    /// `Debian12Nfs` with nfs-ganesha (stopped), dnf, zypper, pacman and needrestart.
+    /// `Debian12Nfs` with nfs-ganesha and keepalived (stopped), dnf, zypper, pacman and needrestart. apt offers Prometheus.
     Debian12Extras,
     /// `Debian13Nfs` with Docker (running), Compose, skopeo, libnfs's client, and a Kerberos KDC with no realm.
     Debian13Extras,
@@ -38,13 +38,14 @@ const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptabl
     e2fsprogs python3 runc containerd busybox-static strace time hyperfine jq curl xz-utils zstd";
 const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
 const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
-    createrepo-c,needrestart";
+    createrepo-c,needrestart,keepalived offer=prometheus";
 const DOCKER_AND_PEERS: &str =
     "install=docker.io,docker-cli,docker-compose,skopeo,libnfs-utils,krb5-kdc,krb5-admin-server,krb5-user";
 
 const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
 const LAYER: &str = include_str!("../../recipes/layer.sh");
 const ARM64: &str = include_str!("../../recipes/arm64.sh");
+const INITRAMFS: &str = include_str!("../../recipes/initramfs.sh");
 const DISK: &str = include_str!("../../recipes/disk.sh");
 
 impl Image {
@@ -61,6 +62,15 @@ impl Image {
             recipe(DISK, entry)?.arg(entry).args(&roots).run()
         })?;
         machine::snapshot(&name, self.architecture(), &disk)
+    }
+
+    /// The distribution's own, which can mount its root over NFS.
+    pub(super) fn initramfs(self) -> Result<PathBuf> {
+        let root = layer(&self.root()?, "install=initramfs-tools")?;
+        let entry = cache::entry("initramfs", (INITRAMFS, &root), |entry| {
+            recipe(INITRAMFS, entry)?.arg(entry.join("initrd")).arg(&root).run()
+        })?;
+        Ok(entry.join("initrd"))
     }
 
     pub(super) fn architecture(self) -> Architecture {

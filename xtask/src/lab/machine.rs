@@ -31,18 +31,27 @@ pub enum Architecture {
 impl Architecture {
     /// The emulator and its arguments. Paths are relative to the machine's folder.
     fn qemu(self) -> (&'static str, Vec<String>) {
+        self.qemu_with(
+            "-initrd disk/initrd -drive file=overlay.qcow2,if=virtio,cache=unsafe \
+             -drive file=parcel,if=virtio,format=raw,readonly=on",
+            "",
+        )
+    }
+
+    fn qemu_with(self, initrd_and_disks: &str, kernel_parameters: &str) -> (&'static str, Vec<String>) {
         let (program, board, console) = match self {
             Architecture::Amd64 => ("qemu-system-x86_64", "-cpu qemu64,-svm", "ttyS0 tsc=reliable no_timer_check"),
             Architecture::Arm64 => ("qemu-system-aarch64", "-machine virt -cpu cortex-a72", "ttyAMA0"),
         };
         // With one CPU the emulator needs no memory barriers. `restrict` leaves the guest no route out.
         let hardware = format!(
-            "{board} -accel tcg -smp 1 -m 2048 -nodefaults -display none -kernel disk/kernel -initrd disk/initrd \
-             -drive file=overlay.qcow2,if=virtio,cache=unsafe -drive file=parcel,if=virtio,format=raw,readonly=on \
+            "{board} -accel tcg -smp 1 -m 2048 -nodefaults -display none -kernel disk/kernel {initrd_and_disks} \
              -netdev user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:0-:22 -device virtio-net-pci,netdev=net,romfile= \
              -device virtio-rng-pci -serial file:console -qmp stdio -append"
         );
-        let kernel = format!("console={console} quiet mitigations=off cryptomgr.notests init_on_alloc=0 audit=0");
+        let kernel = format!(
+            "console={console} quiet mitigations=off cryptomgr.notests init_on_alloc=0 audit=0{kernel_parameters}"
+        );
         (program, hardware.split(' ').map(String::from).chain([kernel]).collect())
     }
 }
@@ -90,8 +99,44 @@ pub struct Machine {
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
     port: String,
+    folder: Folder,
+}
+
+/// A network card on a [`Lan`](super::Lan).
+pub struct Card {
+    pub hub: PathBuf,
+    pub hardware_address: String,
+}
+
+impl Card {
+    fn cable(&self) -> String {
+        format!("stream,id=lan,server=off,addr.type=unix,addr.path={}", self.hub.display())
+    }
+
+    fn device(&self) -> String {
+        format!("virtio-net-pci,netdev=lan,romfile=,mac={}", self.hardware_address)
+    }
+}
+
+/// A machine's own files, locked for as long as it runs.
+struct Folder {
     folder: TempDir,
     _in_use: File,
+}
+
+impl Folder {
+    fn with(disk: &Path) -> Result<Self> {
+        remove_abandoned_folders()?;
+        let folder = TempDir::with_prefix(FOLDER_PREFIX)?;
+        let in_use = File::open(&folder)?;
+        in_use.lock()?;
+        symlink(disk, folder.path().join("disk"))?;
+        Ok(Self { folder, _in_use: in_use })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
 }
 
 impl Machine {
@@ -101,13 +146,19 @@ impl Machine {
         Machine::launch(architecture, &snapshot.join("disk"), &snapshot.join("overlay.qcow2"), Some(&memory))
     }
 
+    /// Boots the kernel of `snapshot` with no disk. `lan` is its second network card.
+    pub fn diskless(snapshot: &Path, initrd: &Path, lan: &Card, kernel_parameters: &str) -> Result<Machine> {
+        let folder = Folder::with(&snapshot.join("disk"))?;
+        symlink(initrd, folder.path("initrd"))?;
+        let (program, mut arguments) =
+            Architecture::Amd64.qemu_with("-initrd initrd", &format!(" {kernel_parameters}"));
+        arguments.extend(["-netdev".into(), lan.cable(), "-device".into(), lan.device()]);
+        Machine::run(program, arguments, folder)
+    }
+
     fn launch(architecture: Architecture, disk: &Path, backing: &Path, memory: Option<&Path>) -> Result<Machine> {
-        remove_abandoned_folders()?;
-        let folder = TempDir::with_prefix(FOLDER_PREFIX)?;
-        let in_use = File::open(&folder)?;
-        in_use.lock()?;
-        let path = |name| folder.path().join(name);
-        symlink(disk, path("disk"))?;
+        let folder = Folder::with(disk)?;
+        let path = |name| folder.path(name);
         File::create(path("parcel"))?.set_len(PARCEL_BYTES)?;
         let format = backing.extension().context("a disk's name ends in its format")?;
         let mut overlay = Command::new("qemu-img");
@@ -119,14 +170,17 @@ impl Machine {
             symlink(memory, path("memory"))?;
             arguments.extend(["-incoming".into(), "exec:cat memory".into()]);
         }
+        Machine::run(program, arguments, folder)
+    }
+
+    fn run(program: &str, arguments: Vec<String>, folder: Folder) -> Result<Machine> {
         let mut qemu = Daemon::start(program, |qemu| {
-            qemu.args(arguments).current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped())
+            qemu.args(arguments).current_dir(folder.path("")).stdin(Stdio::piped()).stdout(Stdio::piped())
         })?;
         let replies = BufReader::new(qemu.0.stdout.take().context("QEMU has no output")?);
         let requests = qemu.0.stdin.take().context("QEMU has no input")?;
-        let emulator = Emulator::watch(qemu, path("console"));
-        let mut machine =
-            Machine { connection: None, emulator, requests, replies, port: String::new(), folder, _in_use: in_use };
+        let emulator = Emulator::watch(qemu, folder.path("console"));
+        let mut machine = Machine { connection: None, emulator, requests, replies, port: String::new(), folder };
         machine.request(json!({"execute": "qmp_capabilities"}))?;
         while machine.monitor("info status")?.contains("inmigrate") {
             sleep(Duration::from_millis(20));
@@ -141,7 +195,17 @@ impl Machine {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.path(name)
+    }
+
+    pub fn plug_in(&mut self, card: &Card) -> Result<()> {
+        // The human monitor does not know this kind of cable.
+        let address = json!({"type": "unix", "path": card.hub});
+        let cable = json!({"type": "stream", "id": "lan", "server": false, "addr": address});
+        self.request(json!({"execute": "netdev_add", "arguments": cable}))?;
+        let complaint = self.monitor(&format!("device_add {}", card.device()))?;
+        ensure!(complaint.is_empty(), "QEMU takes no network card: {complaint}");
+        Ok(())
     }
 
     /// `ssh` over the open connection; the next argument is the script.
@@ -154,7 +218,7 @@ impl Machine {
     fn address<'a>(&self, ssh: &'a mut Command) -> &'a mut Command {
         let options = "-F none -i disk/key -S control -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null \
             -oLogLevel=ERROR -oBatchMode=yes -oIdentitiesOnly=yes -oConnectTimeout=8 -oKexAlgorithms=curve25519-sha256";
-        ssh.current_dir(&self.folder).args(options.split(' ')).args(["-p", &self.port, "root@127.0.0.1"])
+        ssh.current_dir(self.path("")).args(options.split(' ')).args(["-p", &self.port, "root@127.0.0.1"])
     }
 
     /// Pulls the plug: what the guest's kernel had not yet written is lost.

@@ -6,23 +6,31 @@ mod binary;
 mod cluster;
 mod containerd;
 mod emulator;
+mod failover;
 mod guest;
 mod image;
+mod lan;
 mod machine;
 mod nfs;
 mod outcome;
 mod pod;
+mod site;
 mod state;
+mod writer;
 
 pub use binary::{STATIC_RUSTFLAGS, binary, target_folder};
 pub use cluster::Cluster;
 pub use containerd::{CTR_HOST_PID, ctr_volume};
+pub use failover::{Failover, NodeFault};
 pub use guest::Guest;
 pub use image::{Image, server_root};
+pub use lan::Lan;
 pub use nfs::NfsServer;
 pub use outcome::Outcome;
 pub use pod::{Pod, RunningPod};
+pub use site::{Site, on_the_client};
 pub use state::State;
+pub use writer::Writer;
 
 /// `text` as one word of a shell script.
 pub fn quote(text: &str) -> String {

@@ -24,6 +24,25 @@ impl Guest {
         NfsServer { pod, exports: NfsServer::EXPORTS.into(), daemons: NfsServer::V3.into() }
     }
 
+    /// Unpacks the programs of Debian's server, and installs `nfsprep-serve.service` with this configuration file.
+    #[track_caller]
+    pub fn install_serve_unit(&self, configuration: &str) {
+        self.put("/etc/systemd/system/nfsprep-serve.service", include_str!("../../../packaging/nfsprep-serve.service"));
+        self.put("/etc/nfsprep/config.toml", configuration);
+        self.unpack("nfs-kernel-server");
+        self.sh("ln /usr/local/bin/nfsprep /usr/bin/; systemctl daemon-reload").ok();
+    }
+
+    /// Gives the guest the files of a package that apt offers. That is much faster than an install, and starts nothing.
+    #[track_caller]
+    pub fn unpack(&self, package: &str) {
+        self.sh(&format!(
+            "apt-get -qq --print-uris --no-install-recommends install {package} | cut -d' ' -f2 | while read -r deb; do
+               dpkg-deb --fsys-tarfile /srv/apt/$deb | tar -x -C / --keep-directory-symlink; done"
+        ))
+        .ok();
+    }
+
     /// Mounts the server pod's export over NFSv3, writes under a lock, and finds the text in `/srv/share`.
     #[track_caller]
     pub fn nfs_round_trip(&self) -> Outcome {
@@ -70,7 +89,18 @@ impl<'a> NfsServer<'a> {
     /// Starts it without waiting.
     #[track_caller]
     pub fn spawn(&self) -> RunningPod<'a> {
+        let (pod, command) = self.container();
+        pod.spawn(&command)
+    }
+
+    /// One shell command that runs it.
+    pub fn script(&self) -> String {
+        let (pod, command) = self.container();
+        pod.script(&command)
+    }
+
+    fn container(&self) -> (Pod<'a>, String) {
         let pod = self.pod.clone().env("EXPORTS", &self.exports).env("DAEMONS", &self.daemons);
-        pod.spawn(&format!("sh -c {}", quote(include_str!("../../guest/nfs-server"))))
+        (pod, format!("sh -c {}", quote(include_str!("../../guest/nfs-server"))))
     }
 }

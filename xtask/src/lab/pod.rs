@@ -138,6 +138,14 @@ impl<'a> Pod<'a> {
         self.guest.running_pod(&self.name).launch(command, &self.script(command))
     }
 
+    /// Sends `signal` to the container that runs under this name, and starts `command` as soon as that has ended.
+    #[track_caller]
+    pub fn restart(&self, signal: &str, command: &str) -> RunningPod<'a> {
+        let folder = self.folder();
+        let end = format!("kill -{signal} $(<{folder}/pid); flock --shared {folder}/alive true");
+        self.guest.running_pod(&self.name).launch_after(&end, command, &self.script(command))
+    }
+
     /// One shell command that runs `command` in this container, for use inside a larger script.
     pub fn script(&self, command: &str) -> String {
         let (name, folder) = (&self.name, self.folder());
@@ -181,9 +189,14 @@ impl RunningPod<'_> {
     /// Starts `script` in the background. It runs `command` in this container, and writes the file `pid`.
     #[track_caller]
     pub(super) fn launch(self, command: &str, script: &str) -> Self {
+        self.launch_after("true", command, script)
+    }
+
+    #[track_caller]
+    fn launch_after(self, first: &str, command: &str, script: &str) -> Self {
         let folder = &self.folder;
         let start = format!(
-            "mkdir -p {folder}; rm -f {folder}/{{alive,exit,pid}}
+            "{first}; mkdir -p {folder}; rm -f {folder}/{{alive,exit,pid}}
              {{ flock 9; (set +e; {script} 9>&-; echo $? >{folder}/exit) >{folder}/stdout 2>{folder}/stderr & }} 9>{folder}/alive
              cd {folder}; until [ -s pid ] || {ENDED}; do sleep 0.3; done"
         );
@@ -196,6 +209,17 @@ impl RunningPod<'_> {
     pub fn log(&self) -> Outcome {
         let log = format!("cd {}; cat stdout; cat stderr >&2; [ ! -s exit ] || exit $(<exit)", self.folder);
         Outcome { script: format!("(in {}) {}", self.name, self.command), ..self.guest.sh(&log) }
+    }
+
+    /// Waits until it prints `text` or ends, and says whether it still runs.
+    #[track_caller]
+    pub fn survives_to(&self, text: &str) -> bool {
+        let script = format!(
+            "cd {}; if {ENDED}; then echo '{GONE}'; else grep -qF -e {} std{{out,err}}; fi",
+            self.folder,
+            quote(text)
+        );
+        !self.guest.wait_until(&script).contains(GONE)
     }
 
     /// Waits until it prints `text`, and fails at once if it ends without.

@@ -1,4 +1,6 @@
 mod bad_input;
 mod drop_in;
+mod hand_over;
+mod network;
 mod places;
 mod volumes;

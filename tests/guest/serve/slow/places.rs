@@ -57,14 +57,8 @@ fn a_container_with_only_sys_admin_added_serves() {
 #[test]
 fn on_a_bare_debian_13_host_it_is_a_systemd_service() {
     let site = Site::new(Image::Debian13Nfs);
-    site.guest
-        .put("/etc/systemd/system/nfsprep-serve.service", include_str!("../../../../packaging/nfsprep-serve.service"));
-    site.guest.put("/etc/nfsprep/config.toml", "prepare = true\n");
-    site.sh("apt-get -qq --print-uris --no-install-recommends install nfs-kernel-server | cut -d' ' -f2 |
-               while read -r deb; do dpkg-deb -x /srv/apt/$deb /; done
-             ln /usr/local/bin/nfsprep /usr/bin/; echo '/srv/share 10.9.0.0/24(rw)' >/etc/exports
-             systemctl daemon-reload; systemctl start rpcbind")
-        .ok();
+    site.guest.install_serve_unit("prepare = true\n");
+    site.sh("echo '/srv/share 10.9.0.0/24(rw)' >/etc/exports; systemctl start rpcbind").ok();
     let the_hosts_own =
         "md5sum /etc/nfs.conf; ls /var/lib/nfs/*tab /run/nfsprep-serve /run/rpcbind.lock; findmnt -t nfsd";
     let before = site.sh(&format!("set +e; {the_hosts_own}")).stdout;

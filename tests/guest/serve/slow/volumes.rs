@@ -49,20 +49,39 @@ fn a_re_export_keeps_its_handles_on_another_device_and_its_slowness_kills_no_dae
     site.sh(daemons).is(&before);
 }
 
-#[test]
-fn a_volume_can_be_detached_after_its_export_is_removed() {
-    let site = Site::new(Image::Debian12Nfs);
-    site.sh("mkdir /srv/disks; mount --bind --make-shared /srv/disks /srv/disks; modprobe loop
-             for disk in a b; do truncate -s 16M $disk; mke2fs -qt ext4 $disk; mkdir /srv/disks/$disk
-               mount -o loop $disk /srv/disks/$disk; chmod 777 /srv/disks/$disk; done
-             printf '/srv/disks/%s client(rw)\\n' a b >/srv/exports")
-        .ok();
-    let pod = site.pod("nfs").volume("/srv/exports", "/etc/exports").edit(|config| {
+/// A file system at `/srv/disks/NAME` for each of `names`, on loop devices in that order.
+pub fn make_disks(site: &Site, names: &str) {
+    site.sh(&format!(
+        "mkdir /srv/disks; mount --bind --make-shared /srv/disks /srv/disks; modprobe loop
+         for disk in {names}; do truncate -s 16M $disk; mke2fs -qt ext4 $disk; mkdir /srv/disks/$disk
+           mount -o loop $disk /srv/disks/$disk; chmod 777 /srv/disks/$disk; done"
+    ))
+    .ok();
+}
+
+/// What the guest unmounts there goes in the pod too.
+pub fn with_the_disks(pod: Pod) -> Pod {
+    pod.edit(|config| {
         config["linux"]["rootfsPropagation"] = "rslave".into();
         let disks =
             serde_json::json!({"source": "/srv/disks", "destination": "/srv/disks", "options": ["rbind", "rslave"]});
         config["mounts"].as_array_mut().unwrap().push(disks);
-    });
+    })
+}
+
+/// A loop device goes once nothing at all holds its file system.
+#[track_caller]
+pub fn detach(site: &Site, disk: &str) {
+    site.sh(&format!("umount /srv/disks/{disk}")).ok();
+    site.guest.wait_until(&format!("[ -z \"$(losetup -j {disk})\" ]"));
+}
+
+#[test]
+fn a_volume_can_be_detached_after_its_export_is_removed_and_after_a_stop() {
+    let site = Site::new(Image::Debian12Nfs);
+    make_disks(&site, "a b");
+    site.sh("printf '/srv/disks/%s client(rw)\\n' a b >/srv/exports").ok();
+    let pod = with_the_disks(site.pod("nfs")).volume("/srv/exports", "/etc/exports");
     let server = start(&pod, "nfsprep serve --grace 10");
     site.client(
         "mount -o vers=4.2 10.9.0.1:/srv/disks/a /mnt/4; mount -o vers=3 10.9.0.1:/srv/disks/b /mnt/3
@@ -76,10 +95,11 @@ fn a_volume_can_be_detached_after_its_export_is_removed() {
     site.sh("echo '/srv/disks/b client(rw)' >/srv/exports").ok();
     server.wait_for("clients hold files open on a volume that is no longer exported");
     site.wait_until_ready(&server);
-    site.sh("umount /srv/disks/a").ok();
-    site.guest.wait_until("[ -z \"$(losetup -j a)\" ]");
+    detach(&site, "a");
     site.guest.wait_until("grep ' 07:01:' /proc/locks");
 
-    stop(&server);
+    // The client's mount keeps lockd's thread, and Linux 6.1 would then keep this lock.
+    stop(&server).lacks("may keep");
     site.nothing_is_left();
+    detach(&site, "b");
 }

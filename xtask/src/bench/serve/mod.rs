@@ -1,0 +1,54 @@
+//! `serve`, with the programs of the server image, and a client outside its network namespace.
+
+pub mod footprint;
+pub mod stalls;
+pub mod start;
+pub mod throughput;
+
+use std::path::Path;
+
+use anyhow::Result;
+use xtask::container::nfs_programs;
+use xtask::dist::AMD64;
+use xtask::lab::{Guest, Image, NfsServer, Pod, RunningPod, Site};
+
+use super::RANDOMISATION;
+
+const SERVE: &str = "nfsprep serve /mnt/data --allow 10.9.0.0/24 --take-over";
+/// Both servers say so once they have started.
+const SERVING: &str = "serving";
+
+pub fn site(binary: &Path) -> Result<Site> {
+    let site = Site::on(Guest::with_nfsprep(Image::Debian12Extras, binary));
+    site.guest.put_file(nfs_programs(AMD64)?, "/lab/nfs-programs.tar");
+    site.sh(&format!(
+        "mkdir shipped; tar -xf nfs-programs.tar -C shipped; ln image/nfsprep shipped/
+         tee shipped/etc/hosts /srv/server/etc/hosts </etc/hosts; modprobe nfsd; echo 2 >{RANDOMISATION}"
+    ))
+    .ok();
+    Ok(site)
+}
+
+fn pod<'a>(site: &'a Site, name: &str) -> Pod<'a> {
+    site.pod(name).image("/lab/shipped")
+}
+
+#[track_caller]
+fn serving(server: RunningPod) -> RunningPod {
+    server.wait_for(SERVING);
+    server
+}
+
+#[track_caller]
+fn stop(server: &RunningPod) {
+    server.signal("TERM");
+    server.wait().ok();
+}
+
+/// Debian's daemons, in the order and with the defaults of the third-party image.
+fn baseline(site: &Site) -> NfsServer<'_> {
+    let daemons = "mkdir -p /var/lib/nfs/rpc_pipefs; mount -t rpc_pipefs rpc_pipefs /var/lib/nfs/rpc_pipefs
+        rpcbind; exportfs -r; rpc.mountd -p 32767; rpc.statd --no-notify -p 32765; rpc.nfsd --tcp --udp 8";
+    let server = site.guest.nfs_server().exports("/mnt/data 10.9.0.0/24(rw,sync,no_subtree_check)").daemons(daemons);
+    server.pod(|pod| pod.name("baseline").volume("/srv/share", "/mnt/data"))
+}

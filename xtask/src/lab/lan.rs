@@ -1,0 +1,60 @@
+//! A private Ethernet between guests, 10.7.0.0/24. It is a hub on a Unix socket, and reaches nothing else.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use tempfile::TempDir;
+
+use super::guest::must;
+
+/// The line to each guest, by the order in which they came.
+type Ports = Arc<Mutex<Vec<(usize, UnixStream)>>>;
+
+pub struct Lan {
+    folder: TempDir,
+}
+
+impl Lan {
+    #[track_caller]
+    pub fn start() -> Self {
+        let lan = Self { folder: must(TempDir::with_prefix("nfsprep-lan-")) };
+        let listener = must(UnixListener::bind(lan.socket()));
+        thread::spawn(move || {
+            let ports = Ports::default();
+            for (number, line) in listener.incoming().map_while(Result::ok).enumerate() {
+                let ports = Arc::clone(&ports);
+                // It ends with its guest.
+                thread::spawn(move || repeat_frames(number, line, &ports));
+            }
+        });
+        lan
+    }
+
+    pub(super) fn socket(&self) -> PathBuf {
+        self.folder.path().join("hub")
+    }
+
+    pub fn address(host: u8) -> String {
+        format!("10.7.0.{host}")
+    }
+
+    pub fn hardware_address(host: u8) -> String {
+        format!("52:54:00:07:00:{host:02x}")
+    }
+}
+
+/// QEMU sends each frame after its length.
+fn repeat_frames(number: usize, mut line: UnixStream, ports: &Ports) -> io::Result<()> {
+    let ports = || ports.lock().unwrap_or_else(PoisonError::into_inner);
+    ports().push((number, line.try_clone()?));
+    loop {
+        let mut length = [0; 4];
+        line.read_exact(&mut length)?;
+        let mut frame = length.to_vec();
+        (&line).take(u32::from_be_bytes(length).into()).read_to_end(&mut frame)?;
+        ports().retain_mut(|(other, port)| *other == number || port.write_all(&frame).is_ok());
+    }
+}

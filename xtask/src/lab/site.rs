@@ -1,0 +1,138 @@
+//! A guest for `serve`, with a client in a network of its own.
+
+use super::{Guest, Image, Outcome, Pod, RunningPod, Writer, quote};
+
+pub struct Site {
+    pub guest: Guest,
+}
+
+impl Site {
+    /// Every listener but sshd's, as `PROTOCOL PORT`. statd also has one on loopback, to call lockd from.
+    pub const LISTENERS: &str =
+        "ss -Hlntu | awk '$5 !~ /^127|:22$/ { sub(/.*:/, \"\", $5); print $1, $5 }' | sort -u | xargs";
+
+    pub fn new(image: Image) -> Self {
+        Self::on(Guest::start(image))
+    }
+
+    pub fn on(guest: Guest) -> Self {
+        guest.put("/lab/set-up-site", include_str!("../../guest/set-up-site"));
+        guest.sh("./set-up-site").ok();
+        Self { guest }
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Outcome {
+        self.guest.sh(script)
+    }
+
+    /// Debian 12's programs under an overlay, with `/srv/share` at `/mnt/data`, and a state volume.
+    pub fn pod(&self, name: &str) -> Pod<'_> {
+        self.guest
+            .pod()
+            .name(name)
+            .image("/lab/root")
+            .volume("/srv/share", "/mnt/data")
+            .volume("/srv/state", "/var/lib/nfs")
+    }
+
+    #[track_caller]
+    pub fn client(&self, script: &str) -> Outcome {
+        self.sh(&on_the_client(script))
+    }
+
+    /// Mounts, writes under a lock, and finds the text in the guest's `folder`.
+    #[track_caller]
+    pub fn round_trip(&self, options: &str, path: &str, folder: &str) {
+        let (source, file) = (quote(&format!("10.9.0.1:{path}")), quote(&format!("/proc/1/root{folder}/trip")));
+        self.client(&format!(
+            "timeout -s KILL 100 mount -t nfs -o retry=0,nosharecache,{options} {source} /mnt/once; word=$RANDOM$RANDOM
+             echo $word | timeout -s KILL 200 flock /mnt/once/trip tee /mnt/once/trip; umount /mnt/once
+             grep $word {file}; rm {file}"
+        ))
+        .ok();
+    }
+
+    #[track_caller]
+    pub fn both_versions_work(&self) {
+        self.round_trip("vers=3", "/mnt/data", "/srv/share");
+        self.round_trip("vers=4.2", "/mnt/data", "/srv/share");
+    }
+
+    #[track_caller]
+    pub fn is_refused(&self, options: &str, path: &str) {
+        self.client(&format!("timeout -s KILL 100 mount -t nfs -o retry=0,{options} 10.9.0.1:{path} /mnt/once"))
+            .exits(32);
+    }
+
+    /// Mounts `/mnt/data` at the client's `/mnt/3` and `/mnt/4`, and keeps a lock on each.
+    #[track_caller]
+    pub fn hold_locks(&self) {
+        self.client("for v in 3 4; do mount -t nfs -o vers=$v 10.9.0.1:/mnt/data /mnt/$v; done").ok();
+        self.lock_both_mounts();
+    }
+
+    #[track_caller]
+    pub fn lock_both_mounts(&self) {
+        self.client(
+            "rm -f /lab/holder[34]; for v in 3 4; do
+               flock /mnt/$v/lock$v sh -c \"echo \\$PPID \\$\\$ >/lab/holder$v; exec sleep infinity\" >/dev/null 2>&1 &
+             done",
+        )
+        .ok();
+        self.guest.wait_until("[ -s holder3 ] && [ -s holder4 ]");
+        self.locks_are_held();
+    }
+
+    /// Asks the server's kernel, once the client has used both mounts.
+    #[track_caller]
+    pub fn locks_are_held(&self) {
+        self.client("for v in 3 4; do echo $RANDOM | timeout -s KILL 200 dd of=/mnt/$v/alive$v conv=fsync; done").ok();
+        self.guest.wait_until(
+            "cat /proc/locks; for v in 3 4; do grep -E \"(POSIX|DELEG) .*:$(stat -c %i /srv/share/lock$v) \" /proc/locks; done",
+        );
+        self.sh("dmesg | grep -E 'lost [0-9]+ locks|failed to reclaim'").exits(1);
+    }
+
+    /// Ends the holders of the locks, and unmounts.
+    #[track_caller]
+    pub fn let_go(&self) {
+        self.sh("kill $(cat holder3 holder4)").ok();
+        self.guest.wait_until(&on_the_client("for v in 3 4; do ! mountpoint -q /mnt/$v || umount /mnt/$v; done"));
+    }
+
+    /// One on each of the client's mounts. Their files are `steady3` and `steady4`.
+    #[track_caller]
+    pub fn start_writers(&self) -> [Writer<'_>; 2] {
+        [3, 4].map(|version| Writer::start(&self.guest, &format!("/mnt/{version}/steady{version}"), on_the_client))
+    }
+
+    /// How often nfsd's threads have started from cold.
+    #[track_caller]
+    pub fn cold_starts(&self) -> Outcome {
+        self.sh("dmesg | grep -cE 'NFSD: (starting .* grace|no clients to reclaim)'")
+    }
+
+    #[track_caller]
+    pub fn health(&self, server: &RunningPod, flags: &str) -> Outcome {
+        self.sh(&format!("runc exec {} nfsprep health {flags}", server.name))
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&self, server: &RunningPod) {
+        server.wait_until(&format!("runc exec {} nfsprep health", server.name));
+    }
+
+    /// No thread, port, export or process of a server's.
+    #[track_caller]
+    pub fn nothing_is_left(&self) {
+        self.sh(Self::LISTENERS).ok().is("");
+        self.sh("pgrep -l --ns 1 --nslist net '^(nfsd|nfsdcld|rpcbind|rpc\\..*|sm-notify|nfsprep)$'").exits(1);
+        self.sh("grep -v '^#' /proc/net/rpc/nfsd.export/content").is("");
+    }
+}
+
+/// `script`, as one command that runs on the client.
+pub fn on_the_client(script: &str) -> String {
+    format!("nsenter -t $(</lab/client.pid) -m -n -u bash -ec {}", quote(script))
+}

@@ -1,0 +1,63 @@
+//! A client that writes ten times a second, and ends at its first error.
+
+use std::cell::Cell;
+
+use super::Guest;
+
+pub struct Writer<'a> {
+    guest: &'a Guest,
+    /// Its file's name, and that of its own files in `/lab`.
+    name: String,
+    /// How many writes the last [`Self::longest_pause`] saw.
+    seen: Cell<usize>,
+}
+
+impl<'a> Writer<'a> {
+    /// `place` wraps its command, to run it where `file` is.
+    #[track_caller]
+    pub fn start(guest: &'a Guest, file: &str, place: impl Fn(&str) -> String) -> Self {
+        let name = file.rsplit('/').next().unwrap_or(file).to_owned();
+        guest.put("/lab/steady-writer", include_str!("../../guest/steady-writer"));
+        let command = place(&format!("echo $$ >/lab/{name}.pid; exec /lab/steady-writer {file}"));
+        guest.sh(&format!("({command}) >{name}.times 2>{name}.errors &")).ok();
+        let writer = Self { guest, name, seen: Cell::new(0) };
+        writer.longest_pause();
+        writer
+    }
+
+    /// When each write was acknowledged, in seconds by the guest's clock.
+    #[track_caller]
+    pub fn times(&self) -> Vec<f64> {
+        let times = self.guest.sh(&format!("cat {}.times", self.name)).ok().stdout;
+        times.lines().map(|time| time.parse().expect("a time")).collect()
+    }
+
+    /// Waits for more writes, and fails if one has failed.
+    #[track_caller]
+    pub fn carries_on(&self) {
+        let (name, enough) = (&self.name, self.times().len() + 3);
+        self.guest.wait_until(&format!("[ -s {name}.errors ] || [ $(wc -l <{name}.times) -ge {enough} ]"));
+        self.guest.sh(&format!("cat {name}.errors")).is("");
+    }
+
+    /// In seconds, since the last call. It waits until the pause that may be going on has ended.
+    #[track_caller]
+    pub fn longest_pause(&self) -> f64 {
+        self.carries_on();
+        let times = self.times();
+        let since = self.seen.replace(times.len()).saturating_sub(1);
+        times[since..].windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)
+    }
+
+    /// Every write that has been acknowledged is in `folder` of `server`.
+    #[track_caller]
+    pub fn is_whole_in(&self, server: &Guest, folder: &str) {
+        let count = self.times().len();
+        server.sh(&format!("head -n {count} {folder}/{} | cmp - <(seq -f %07.0f {count})", self.name)).ok();
+    }
+
+    #[track_caller]
+    pub fn stop(self) {
+        self.guest.sh(&format!("kill $(<{}.pid)", self.name)).ok();
+    }
+}
