@@ -1,13 +1,15 @@
 //! From the command line to an exit code.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::adapters::nfs_mounts::prober;
 use crate::agent::gate;
 use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Shorthand};
-use crate::doctor::{self, Diagnosis};
+use crate::doctor::{self, Diagnosis, Question};
 use crate::engine::{Engine, Job};
 use crate::exit::Exit;
 use crate::jobs::{self, Name, disable_host_rpcbind};
@@ -24,10 +26,15 @@ enum Task {
     ExamineNode(Vec<Arc<Job>>),
     Serve(Box<serve::Config>),
     Health { live: bool },
-    ExamineServer { host: String, export: Option<String> },
+    ExamineServer { host: String, export: Option<String>, netboot: bool },
+    ExamineMount { path: PathBuf, write: bool },
 }
 
 pub fn run() -> Exit {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_some_and(|name| name == prober::NAME) {
+        return prober::run(&Vec::from_iter(arguments)).map_or(Exit::Failed, |()| Exit::Done);
+    }
     let Invocation { cli, configured, warnings } = match cli::load() {
         Ok(invocation) => invocation,
         Err(error) => return usage_error(&error),
@@ -75,7 +82,10 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
             Task::Serve(serve::Config::load(&settings)?.into())
         }
         Command::Health { live } => Task::Health { live },
-        Command::Doctor(Doctor { server: Some(host), export, .. }) => Task::ExamineServer { host, export },
+        Command::Doctor(Doctor { server: Some(host), export, netboot, .. }) => {
+            Task::ExamineServer { host, export, netboot }
+        }
+        Command::Doctor(Doctor { mount: Some(path), write, .. }) => Task::ExamineMount { path, write },
         Command::Doctor(Doctor { names, .. }) => Task::ExamineNode(select(&names.names)?),
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
             let mut names = if names.is_empty() { Name::jobs().collect() } else { names };
@@ -112,9 +122,13 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
             Task::ExamineNode(jobs) => {
                 diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
             }
-            // Its calls block this thread, so a signal keeps its default action.
-            Task::ExamineServer { host, export } => {
-                diagnose(doctor::examine_server(&host, export.as_deref()), &settings).await
+            // The calls of these two block this thread, so a signal keeps its default action.
+            Task::ExamineServer { host, export, netboot } => {
+                let question = export.as_deref().map(if netboot { Question::Netboot } else { Question::Mount });
+                diagnose(doctor::examine_server(&host, question), &settings).await
+            }
+            Task::ExamineMount { path, write } => {
+                diagnose(async { doctor::examine_mount(&path, write) }, &settings).await
             }
         }
     });

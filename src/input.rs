@@ -36,6 +36,11 @@ impl Read for Impatient {
     }
 }
 
+/// `text` as one word of a command that a user may paste.
+pub fn quote(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
 /// Enough of `text` to know it by.
 pub fn shorten(text: &str) -> String {
     match text.char_indices().nth(LONGEST_QUOTE) {

@@ -26,3 +26,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "nfsprep on {{ $labels.node }} does not answer."
+      - alert: NfsprepServerDown
+        expr: nfsprep_server_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The NFS server on {{ $labels.node }} does not answer. `nfsprep doctor server` there says why."
+      - alert: NfsprepMountBroken
+        expr: nfsprep_mount_stale + nfsprep_mount_hung + nfsprep_mount_refused > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.mount_point }} on {{ $labels.node }} does not work. `nfsprep doctor client` there says why."
+      - alert: NfsprepMountRetransmits
+        expr: >-
+          increase(nfsprep_mount_retransmissions_total[15m]) >= 10
+          and rate(nfsprep_mount_retransmissions_total[15m]) / rate(nfsprep_mount_requests_total[15m]) > 0.03
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mount_point }} on {{ $labels.node }} keeps sending requests to {{ $labels.server }} again."

@@ -61,6 +61,7 @@ pub fn render(status: &Status, api_failures: &Counter) -> Result<String, fmt::Er
         registry.register("pass_duration_seconds", "How long the last pass took", seconds);
     }
     registry.register("api_failures", "Failed attempts to report to the API server", api_failures.clone());
+    super::vitals::register(&mut registry, &status.vitals);
     encode(&registry)
 }
 
@@ -83,6 +84,7 @@ mod tests {
 
     use super::*;
     use crate::agent::status_of;
+    use crate::report::vitals::{Health, MountVitals, Vitals};
 
     #[test]
     fn the_series_keep_their_names() {
@@ -93,6 +95,16 @@ mod tests {
         (job.repairs, job.failures) = (2, 3);
         job.last_duration = Some(Duration::from_millis(250));
         job.last_success = Some(UNIX_EPOCH + Duration::from_secs(1000));
+        let (point, server) = ("/mnt".into(), "nas".into());
+        let mount = MountVitals {
+            point,
+            server,
+            health: Health::Stale,
+            requests: 8,
+            retransmissions: 1,
+            round_trip_seconds: 0.5,
+        };
+        status.vitals = Vitals { server_answers: Some(true), mounts: Some(vec![mount]) };
 
         let text = render(&status, &Counter::default()).unwrap();
         let mut series: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
@@ -108,8 +120,19 @@ mod tests {
             r#"nfsprep_job_ready{job_name="tune-inotify"} 1.0"#,
             r#"nfsprep_job_repairs_total{job_name="ensure-nfs"} 0"#,
             r#"nfsprep_job_repairs_total{job_name="tune-inotify"} 2"#,
+            r#"nfsprep_mount_hung{mount_point="/mnt",server="nas"} 0"#,
+            r#"nfsprep_mount_refused{mount_point="/mnt",server="nas"} 0"#,
+            r#"nfsprep_mount_requests_total{mount_point="/mnt",server="nas"} 8"#,
+            r#"nfsprep_mount_retransmissions_total{mount_point="/mnt",server="nas"} 1"#,
+            r#"nfsprep_mount_round_trip_seconds_total{mount_point="/mnt",server="nas"} 0.5"#,
+            r#"nfsprep_mount_stale{mount_point="/mnt",server="nas"} 1"#,
+            r#"nfsprep_mounts{state="hung"} 0"#,
+            r#"nfsprep_mounts{state="ok"} 0"#,
+            r#"nfsprep_mounts{state="refused"} 0"#,
+            r#"nfsprep_mounts{state="stale"} 1"#,
             "nfsprep_pass_duration_seconds 1.5",
             "nfsprep_passes_total 7",
+            "nfsprep_server_up 1",
         ];
         assert_eq!(series, expected);
 

@@ -7,6 +7,7 @@ pub mod gate;
 pub mod http;
 pub mod metrics;
 pub mod notify;
+mod vitals;
 
 use anyhow::Result;
 use prometheus_client::metrics::counter::Counter;

@@ -11,7 +11,7 @@ use super::config_file::ConfigFile;
 use crate::input::shorten;
 use crate::jobs::Name;
 use crate::problem::Problem;
-use crate::settings::{NfsdMount, as_switch, in_any_case, is_list};
+use crate::settings::{InForce, NfsdMount, as_switch, in_any_case, is_list};
 
 pub struct Invocation {
     pub cli: Cli,
@@ -44,6 +44,7 @@ pub fn load() -> Result<Invocation> {
             .map_err(shorten_quotes)?;
     }
     let mut cli = Cli::from_arg_matches(&matches)?;
+    cli.settings.in_force = InForce::of(&matches);
     leave_holding_to_watch(&mut cli)?;
     ensure!(
         cli.settings.startup_taint.is_none() || cli.settings.node_name.is_some(),
@@ -63,7 +64,10 @@ fn leave_holding_to_watch(cli: &mut Cli) -> Result<()> {
             "Give apply --nfsd-mount transient.",
         )),
         (super::Command::Watch(_), _) => {}
-        (_, NfsdMount::Hold) => cli.settings.nfsd_mount = NfsdMount::Transient,
+        (_, NfsdMount::Hold) => {
+            cli.settings.nfsd_mount = NfsdMount::Transient;
+            cli.settings.in_force.set("nfsd-mount", "transient");
+        }
         _ => {}
     }
     Ok(())

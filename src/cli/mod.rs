@@ -4,6 +4,8 @@ mod config_file;
 mod load;
 mod shorthand;
 
+use std::path::PathBuf;
+
 use clap::{Args, Parser, Subcommand};
 
 pub use self::load::{Invocation, load};
@@ -70,7 +72,7 @@ pub enum Command {
         #[arg(long)]
         live: bool,
     },
-    /// Say why NFS does not work on this node, or from here to a server; change nothing
+    /// Say why NFS does not work on this node, on one mount, or from here to a server
     Doctor(Doctor),
     #[command(flatten)]
     Shorthand(Shorthand),
@@ -79,7 +81,12 @@ pub enum Command {
 impl Command {
     /// These run in spite of a setting that they cannot read, as in a file that was written for a later release.
     fn is_needed_in_a_rollback(&self) -> bool {
-        matches!(self, Self::Revert { .. } | Self::Health { .. } | Self::Doctor(Doctor { server: Some(_), .. }))
+        matches!(
+            self,
+            Self::Revert { .. }
+                | Self::Health { .. }
+                | Self::Doctor(Doctor { server: Some(_), .. } | Doctor { mount: Some(_), .. })
+        )
     }
 }
 
@@ -107,4 +114,13 @@ pub struct Doctor {
     /// Also ask whether this client may mount this path of the server
     #[arg(long, value_name = "PATH", value_parser = doctor::parse_export, requires = "server", conflicts_with = "names")]
     pub export: Option<String>,
+    /// Also ask whether a diskless board can boot from that path, and with which nfsroot=
+    #[arg(long, requires = "export", conflicts_with_all = ["names", "mount"])]
+    pub netboot: bool,
+    /// Examine the mount that holds this path instead; needs no root
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["names", "server", "export"])]
+    pub mount: Option<PathBuf>,
+    /// Also write, lock and remove one file there
+    #[arg(long, requires = "mount", conflicts_with_all = ["names", "server"])]
+    pub write: bool,
 }

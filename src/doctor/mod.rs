@@ -5,10 +5,12 @@
 mod checks;
 pub mod examinations;
 mod facts;
+mod mount;
 mod node;
 mod remote;
 mod report;
 
+pub use mount::examine_mount;
 pub use node::examine_node;
-pub use remote::{examine_server, parse_export, parse_server};
+pub use remote::{Question, examine_server, parse_export, parse_server};
 pub use report::Diagnosis;

@@ -20,10 +20,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 pub async fn examine_node(jobs: &[Arc<Job>], settings: &Settings, stop: &Stop) -> Diagnosis {
     // A chroot shows none of the host's processes.
     let settings = Settings { host_root: None, timeout: settings.timeout.min(LONGEST_WAIT), ..settings.clone() };
-    examine(jobs, settings, stop).await.unwrap_or_else(|refusal| {
+    examine(jobs, settings.clone(), stop).await.unwrap_or_else(|refusal| {
         let mut report = Report::new(Mode::Check, None);
         report.refuse(&refusal);
-        Diagnosis { subject: "this node".to_owned(), findings: checks::judge_report(&report), rpc: None }
+        Diagnosis { subject: "this node".to_owned(), findings: checks::judge_report(&report, &settings), rpc: None }
     })
 }
 
@@ -32,17 +32,19 @@ fn with_checks(jobs: &[Arc<Job>]) -> impl Iterator<Item = (&Job, Checks)> {
 }
 
 async fn examine(jobs: &[Arc<Job>], mut settings: Settings, stop: &Stop) -> Result<Diagnosis> {
-    let gatherer = Engine::enter(&Arc::new(settings.clone()), jobs, stop).await?;
+    let scout = Engine::enter(&Arc::new(settings.clone()), jobs, stop).await?;
     for (job, Checks { adapt, .. }) in with_checks(jobs) {
         let mut adapted = settings.clone();
         let work = move |host: &_, _: &_| adapt(host, &mut adapted).map(|()| adapted);
         // What fails here fails again in the job's checks, and is reported there.
-        settings = gatherer.on_host(job, gatherer.deadline(), work).await.unwrap_or(settings);
+        settings = scout.on_host(job, scout.deadline(), work).await.unwrap_or(settings);
     }
     // Each has a host thread of its own, so that one that is stuck costs only its own findings.
-    let checker = Engine::enter(&Arc::new(settings), jobs, stop).await?;
+    let settings = Arc::new(settings);
+    let (checker, gatherer) =
+        (Engine::enter(&settings, jobs, stop).await?, Engine::enter(&settings, jobs, stop).await?);
     let (report, mut diagnosis) = tokio::join!(checker.pass(Mode::Check, jobs), gather(&gatherer, jobs));
-    diagnosis.findings.splice(..0, checks::judge_report(&report));
+    diagnosis.findings.splice(..0, checks::judge_report(&report, &settings));
     Ok(diagnosis)
 }
 

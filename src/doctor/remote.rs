@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::checks;
 use super::facts::mount_trial::MountTrial;
+use super::facts::netboot;
 use super::facts::survey::{Survey, Target};
 use super::report::{Diagnosis, listings};
 use crate::adapters::resolver;
@@ -29,7 +30,14 @@ pub fn parse_export(path: &str) -> Result<String> {
     Ok(path.to_owned())
 }
 
-pub async fn examine_server(host: &str, export: Option<&str>) -> Diagnosis {
+/// What is asked about a path of the server.
+#[derive(Clone, Copy)]
+pub enum Question<'a> {
+    Mount(&'a str),
+    Netboot(&'a str),
+}
+
+pub async fn examine_server(host: &str, export: Option<Question<'_>>) -> Diagnosis {
     let survey = resolver::resolve(host).await.and_then(|addresses| {
         first_that_answers(addresses.into_iter().map(Target::new)).context("the server has no address")
     });
@@ -51,11 +59,15 @@ fn first_that_answers(targets: impl Iterator<Item = Target>) -> Option<Survey> {
     first
 }
 
-fn diagnose(host: &str, survey: Survey, export: Option<&str>) -> Diagnosis {
+fn diagnose(host: &str, survey: Survey, export: Option<Question>) -> Diagnosis {
     let mut findings = judge(checks::SERVICES, &survey);
     findings.extend(judge(checks::FROM_AFAR, &survey));
-    if let Some(path) = export {
-        findings.extend(judge(checks::MOUNT, &MountTrial::run(&survey, path)));
+    if let Some(question @ (Question::Mount(path) | Question::Netboot(path))) = export {
+        let trial = MountTrial::run(&survey, path);
+        findings.extend(judge(checks::MOUNT, &trial));
+        if let Question::Netboot(_) = question {
+            findings.extend(judge(checks::NETBOOT, &netboot::gather(&survey, &trial)));
+        }
     }
     let address = survey.target.address;
     let subject = if host.parse::<IpAddr>().is_ok() { host.to_owned() } else { format!("{host} ({address})") };
@@ -104,7 +116,7 @@ mod tests {
     #[test]
     fn a_sound_server_is_ok_and_is_listed() {
         let target = v3_server("/srv/a");
-        let diagnosis = diagnose("nas", Survey::take(target), Some("/srv/a"));
+        let diagnosis = diagnose("nas", Survey::take(target), Some(Question::Mount("/srv/a")));
         assert_eq!(diagnosis.status(), Status::Ok, "{}", diagnosis.text());
         let report: Value = serde_json::from_str(&diagnosis.json()).unwrap();
         assert_eq!(report["subject"], "nas (127.0.0.1)");
@@ -120,7 +132,7 @@ mod tests {
     #[test]
     fn a_servers_text_cannot_steer_the_terminal() {
         let path = "/é\u{1b}[2J\nok  forged\u{9b}\u{7f}\u{202e}\u{e0001}";
-        let diagnosis = diagnose("nas", Survey::take(v3_server(path)), Some("/"));
+        let diagnosis = diagnose("nas", Survey::take(v3_server(path)), Some(Question::Mount("/")));
         let text = diagnosis.text().replace("\u{1b}[0m", "");
         assert!(text.contains(r"/é\u{1b}[2J\nok  forged\u{9b}\u{7f}\u{202e}\u{e0001}"), "{text}");
         assert!(!text.contains("\u{1b}[2J") && !text.contains(['\u{9b}', '\u{202e}']), "{text}");
@@ -134,7 +146,8 @@ mod tests {
         let closed = Port::closed();
         let (dead, alive) = (target(closed.address.port()), v3_server("/srv/a"));
         assert_eq!(first_that_answers([dead, alive].into_iter()).unwrap().target.nfs_port, alive.nfs_port);
-        let diagnosis = diagnose("nas", first_that_answers([dead].into_iter()).unwrap(), Some("/srv/a"));
+        let diagnosis =
+            diagnose("nas", first_that_answers([dead].into_iter()).unwrap(), Some(Question::Mount("/srv/a")));
         assert_eq!(diagnosis.exit() as u8, 3);
         assert!(diagnosis.text().contains("connection refused"), "{}", diagnosis.text());
     }

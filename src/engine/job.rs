@@ -9,6 +9,7 @@ use super::plan::Plan;
 use super::resource::{AnyResource, Obstacle, Progress, Transition};
 use crate::host::{Approach, Host};
 use crate::report::finding::Examination;
+use crate::report::vitals::Vitals;
 use crate::settings::Settings;
 
 /// Observes the host and adds what it finds to the plan. It changes nothing. If it fails, none of its plan is carried out.
@@ -52,7 +53,11 @@ pub struct Checks {
     pub examine: fn(&Host, &Settings) -> Result<Examination>,
     /// Fits the settings to what runs on the node, since doctor may be run from anywhere.
     pub adapt: fn(&Host, &mut Settings) -> Result<()>,
+    /// The part of it that `watch` repeats at each interval.
+    pub monitor: Option<Monitor>,
 }
+
+pub type Monitor = fn(&Host, &mut Vitals) -> Result<()>;
 
 impl Job {
     /// A job with nothing to do yet.

@@ -19,7 +19,7 @@ mod stored;
 mod tests;
 
 pub use self::action::{Action, Permanent};
-pub use self::job::{Checks, Job, Step};
+pub use self::job::{Checks, Job, Monitor, Step};
 pub use self::journal::Journal;
 pub use self::kinds::{Kinds, permanent, resource};
 pub use self::pass::Engine;

@@ -3,6 +3,7 @@
 
 mod enter;
 pub mod files;
+pub mod kernel_log;
 pub mod memo;
 pub mod mounts;
 pub mod os_release;
@@ -11,6 +12,7 @@ pub mod process;
 pub mod program;
 pub mod sockets;
 pub mod sysctl;
+pub mod tasks;
 mod worker;
 
 use std::cell::{Cell, OnceCell, RefCell};

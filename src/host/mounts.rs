@@ -66,7 +66,12 @@ pub fn nfs3_with_locks(host: &Host) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn uses_lockd(mount: &MountInfo) -> bool {
+/// A device as mount tables write it: `MAJOR:MINOR`.
+pub fn device_name(device: u64) -> String {
+    format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device))
+}
+
+pub fn uses_lockd(mount: &MountInfo) -> bool {
     option(mount, "vers") == Some("3") && !mount.super_options.contains_key("nolock")
 }
 

@@ -8,6 +8,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::libc::{EACCES, EINVAL, ENOENT, ESRCH};
@@ -17,8 +18,9 @@ use super::{Host, files};
 /// Places in `stat`, counted from after the name.
 const PARENT: usize = 1;
 const FLAGS: usize = 6;
+const START_TIME: usize = 19;
 /// Among those flags.
-const KERNEL_THREAD: u32 = 0x0020_0000;
+const KERNEL_THREAD: u64 = 0x0020_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -124,11 +126,28 @@ impl Process {
         Ok(self.number_in_stat(host, FLAGS)?.is_some_and(|flags| flags & KERNEL_THREAD != 0))
     }
 
+    /// Each under its own id and with the name of the process. None of a process that this user may not see.
+    pub fn threads(&self, _: &Host) -> Result<Vec<Self>> {
+        let listed = match fs::read_dir(self.path("task")) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
+            listed => unless_ended(self.pid, "task", listed)?,
+        };
+        let ids = listed.into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Ok(ids.map(|pid| Self { pid, name: self.name.clone() }).collect())
+    }
+
+    /// How long ago it started.
+    pub fn age(&self, host: &Host) -> Result<Option<Duration>> {
+        let uptime = <procfs::Uptime as procfs::Current>::current().context("reading the uptime")?.uptime_duration();
+        let started = |ticks: u64| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        Ok(self.number_in_stat(host, START_TIME)?.map(|ticks| uptime.saturating_sub(started(ticks))))
+    }
+
     pub fn parent(&self, host: &Host) -> Result<Option<Self>> {
         self.number_in_stat(host, PARENT)?.map_or(Ok(None), |pid| Self::with_pid(host, pid as i32))
     }
 
-    fn number_in_stat(&self, host: &Host, place: usize) -> Result<Option<u32>> {
+    fn number_in_stat(&self, host: &Host, place: usize) -> Result<Option<u64>> {
         let stat = self.read(host, "stat")?;
         Ok(stat.rsplit_once(") ").and_then(|(_, after_the_name)| after_the_name.split(' ').nth(place)?.parse().ok()))
     }

@@ -4,6 +4,7 @@ pub mod finding;
 mod json;
 mod recorder;
 pub mod text;
+pub mod vitals;
 
 use std::time::Duration;
 

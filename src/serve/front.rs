@@ -10,9 +10,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
-use super::control::{self, Line, Word};
 use super::status::{Phase, Status};
 use super::{Request, metrics};
+use crate::adapters::serve_socket::{self, Line, Word};
 use crate::agent::http::Answers;
 use crate::agent::notify;
 
@@ -22,7 +22,7 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// Returns the socket's name.
 pub fn answer_root(status: Receiver<Status>, requests: Sender<Request>) -> Result<String> {
-    let (listener, name) = control::listen()?;
+    let (listener, name) = serve_socket::listen()?;
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
     tokio::spawn(async move {

@@ -1,44 +1,64 @@
 //! Before Linux 6.4, lockd drops the locks of NFSv3 clients only when its own thread ends. An NFSv3 mount in any other
 //! network namespace keeps that thread, and the locks then outlast the server, and keep its volumes busy.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 
 use super::state::StateFolder;
 use super::{kernel, view};
 use crate::adapters::nfsd;
 use crate::adapters::nfsd::release::Release;
-use crate::adapters::rpc::Program;
 use crate::host::files;
 
 const KERNEL_DROPS_THEM: Release = Release(6, 4, 0);
 
-/// For after the threads have stopped. Clients reclaim these locks from the next server, like any others.
-pub fn release(state: &StateFolder) -> Result<()> {
+/// A folder on each file system whose locks would be left.
+pub struct LeftLocks(Vec<PathBuf>);
+
+impl LeftLocks {
+    /// This takes a moment, so it comes while clients are still served. It never stands in the way of a stop.
+    pub fn find(state: &StateFolder) -> Self {
+        Self(folders(state).map_err(warn).unwrap_or_default())
+    }
+
+    /// For just before the threads stop, once mountd has gone: with no export, nobody gets a lock that was another's.
+    /// Afterwards would be too late, as lockd would go on believing that statd has these clients on its list.
+    pub fn release(self) {
+        let release = |folder: &PathBuf| kernel::unlock_file_system(folder);
+        if !self.0.is_empty() {
+            kernel::flush_exports().and_then(|()| self.0.iter().try_for_each(release)).unwrap_or_else(warn);
+        }
+    }
+}
+
+fn warn(error: anyhow::Error) {
+    tracing::warn!("the locks of NFSv3 clients may keep their volume busy: {error:#}");
+}
+
+fn folders(state: &StateFolder) -> Result<Vec<PathBuf>> {
     let host = &view::host()?;
     if Release::of_kernel(host)?.is_none_or(|release| release >= KERNEL_DROPS_THEM) || !state.has_lock_holders()? {
-        return Ok(());
+        return Ok(Vec::new());
     }
     // A lockd that goes on in this network has no grace period, so nobody could reclaim what it let go.
-    let port = state.record()?.lockd.map(|[tcp, _]| tcp);
-    if port.is_some_and(|port| super::check::local(port).ping(Program::LOCKD, 1).is_ok()) {
-        return Ok(());
+    let mounted_here = files::read_if_present(host, "/proc/fs/nfsfs/servers")?.unwrap_or_default();
+    if mounted_here.lines().any(|server| server.starts_with("v3")) {
+        return Ok(Vec::new());
     }
     // The kernel can only drop every lock on a file system, whichever server granted it.
-    if nfsd::may_have_threads(host)?
-        || !unlocking_is_safe(&files::read_if_present(host, "/proc/kallsyms")?.unwrap_or_default())
-    {
-        tracing::warn!("this kernel may keep the locks of NFSv3 clients, and so their volume, until lockd ends");
-        return Ok(());
-    }
+    ensure!(nfsd::threads_of_all_networks(host)? == Some(kernel::threads()?), "another server may have locks too");
+    let symbols = files::read_if_present(host, "/proc/kallsyms")?.unwrap_or_default();
+    ensure!(unlocking_is_safe(&symbols), "dropping them might cost NFSv4 clients theirs");
     let in_use = kernel::devices_in_use(true)?;
     let mut mounts = view::mounts()?;
     mounts.retain(|mount| mount.mount_point.starts_with(view::EXPORT_ROOT) || in_use.contains(&mount.majmin));
     // A re-export takes no locks, and may hang.
     mounts.retain(|mount| !mount.fs_type.starts_with("nfs"));
-    mounts.iter().try_for_each(|mount| kernel::unlock_file_system(&mount.mount_point))
+    Ok(mounts.into_iter().map(|mount| mount.mount_point).collect())
 }
 
-/// Where unlocking also revokes NFSv4 state, as in backports of Linux 6.9, it can crash a kernel that has no threads.
+/// From Linux 6.9, and in its backports, unlocking also revokes what NFSv4 clients hold.
 fn unlocking_is_safe(kernel_symbols: &str) -> bool {
     kernel_symbols.contains("nlmsvc_unlock_all_by_sb") && !kernel_symbols.contains("nfsd4_revoke_states")
 }

@@ -6,7 +6,6 @@
 mod check;
 mod children;
 mod config;
-mod control;
 mod daemons;
 mod exports;
 mod front;
@@ -38,7 +37,7 @@ use tokio::sync::{oneshot, watch};
 
 pub use self::config::Config;
 use self::status::{Phase, Status};
-use crate::adapters::nfsd;
+use crate::adapters::{nfsd, serve_socket};
 use crate::agent::http;
 use crate::engine::Engine;
 use crate::host::preflight;
@@ -67,7 +66,7 @@ enum Request {
     Check,
     Reload,
     Reloaded(Result<exports::Reloaded>),
-    HandOver(control::Line),
+    HandOver(serve_socket::Line),
 }
 
 /// What the two threads have in common.

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::config::Config;
-use super::control::{Line, Word};
 use super::state::StateFolder;
 use super::status::Phase;
 use super::{Shared, kernel, patience, ports};
+use crate::adapters::serve_socket::{Line, Word};
 use crate::crash;
 use crate::host::files::got_lock;
 use crate::problem::Problem;

@@ -10,12 +10,13 @@ use super::children::Child;
 use super::config::Config;
 use super::exports::{self, Checked};
 use super::kernel::{self, Before};
+use super::left_locks::LeftLocks;
 use super::metrics::Figures;
 use super::registry::Registry;
 use super::state::{Record, StateFolder};
 use super::supervisor::Supervisor;
 use super::view;
-use super::{Shared, daemons, left_locks, ports};
+use super::{Shared, daemons, ports};
 use crate::adapters::lockd;
 use crate::crash;
 
@@ -71,8 +72,9 @@ impl<'a> Running<'a> {
         if let Some(reason) = adopts.then(|| obstacle_to_adoption(config, state, &last)).transpose()?.flatten() {
             announce_restart(&reason);
             adopts = false;
-            stop_threads(state, Before::default())?;
-        } else if !adopts {
+            LeftLocks::find(state).release();
+        }
+        if !adopts {
             kernel::stop(Before::default())?;
         }
         crash::point();
@@ -123,20 +125,14 @@ impl<'a> Running<'a> {
     }
 
     pub fn stop(mut self) -> Result<()> {
+        let left_locks = LeftLocks::find(self.state);
         // A lockd that stops tells statd to forget its clients, and the next start would then notify nobody.
         self.supervisor.kill(&daemons::STATD);
         self.supervisor.kill(&daemons::MOUNTD);
         self.supervisor.thaw();
-        stop_threads(self.state, self.before.take().unwrap_or_default())
+        left_locks.release();
+        kernel::stop(self.before.take().unwrap_or_default())
     }
-}
-
-fn stop_threads(state: &StateFolder, before: Before) -> Result<()> {
-    kernel::stop(before)?;
-    if let Err(error) = left_locks::release(state) {
-        tracing::warn!("the locks of NFSv3 clients may keep their volume busy: {error:#}");
-    }
-    Ok(())
 }
 
 /// Starts the threads if there is a `before` to fill, and otherwise adopts them.

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::config::Config;
-use super::control::{Line, Word};
 use super::exports::{self, Checked, Reloaded};
 use super::ownership::{self, Claim, Ownership};
 use super::running::{self, Running};
@@ -15,6 +14,7 @@ use super::state::{Record, StateFolder};
 use super::status::Phase;
 use super::{Request, Shared, daemons, kernel, pod, ports, view};
 use crate::adapters::nfsd::Versions;
+use crate::adapters::serve_socket::{Line, Word};
 use crate::crash;
 
 const BETWEEN_CHECKS: Duration = Duration::from_secs(3);

@@ -1,6 +1,7 @@
 //! Every setting, defined once: a flag, an `NFSPREP_*` variable and a configuration key, in that order of precedence.
 
 mod flags;
+mod in_force;
 mod serve;
 mod values;
 mod versions;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 
 pub use self::flags::{as_switch, flags_only, in_any_case, is_list};
+pub use self::in_force::InForce;
 pub use self::serve::{MOST_THREADS, ServeSettings};
 pub use self::versions::{DEFAULT_VERSIONS, VersionChoice};
 use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
@@ -120,6 +122,13 @@ pub struct Settings {
 
     #[command(flatten)]
     pub serve: ServeSettings,
+
+    #[arg(skip)]
+    pub in_force: InForce,
+
+    /// Set by doctor beside a server in a container, whose state folder is that container's own affair.
+    #[arg(skip)]
+    pub leaves_state_folder: bool,
 }
 
 impl Settings {
@@ -169,6 +178,7 @@ impl Settings {
     /// The defaults with these flags on top, whatever the environment holds.
     pub fn with(flags: &[&str]) -> Self {
         use clap::FromArgMatches;
-        Self::from_arg_matches(&flags_only().try_get_matches_from(flags).unwrap()).unwrap()
+        let matches = flags_only().try_get_matches_from(flags).unwrap();
+        Self { in_force: InForce::of(&matches), ..Self::from_arg_matches(&matches).unwrap() }
     }
 }

@@ -3,6 +3,7 @@
 mod alarm;
 mod backoff;
 mod job_loop;
+mod lookout;
 pub mod status;
 mod tracker;
 
@@ -29,6 +30,7 @@ pub async fn run(
     let engine = Engine::enter_side_by_side(settings, jobs, stop).await?;
     let (status, published) = watch::channel(Status::new(jobs));
     publish(published)?;
+    lookout::start(jobs, settings, stop, status.clone())?;
     let alarm = alarm::start(jobs, settings, stop)?;
     let shared = Shared { engine, jobs, settings, stop, status, alarm, admitted: OnceCell::new() };
     join_all((0..jobs.len()).map(|place| JobLoop::new(&shared, place).run())).await;

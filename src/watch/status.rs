@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::engine::Job;
+use crate::report::vitals::Vitals;
 
 #[derive(Clone, Debug)]
 pub struct Status {
     pub jobs: Vec<JobStatus>,
+    pub vitals: Vitals,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,7 +36,7 @@ pub struct JobStatus {
 impl Status {
     pub fn new(jobs: &[Arc<Job>]) -> Self {
         let unknown = |job: &Arc<Job>| JobStatus { name: job.name, condition: job.condition, ..JobStatus::default() };
-        Self { jobs: jobs.iter().map(unknown).collect() }
+        Self { jobs: jobs.iter().map(unknown).collect(), vitals: Vitals::default() }
     }
 
     /// Those that every job has finished.

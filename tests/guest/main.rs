@@ -20,4 +20,5 @@ mod revert;
 mod serve;
 mod server;
 mod versions;
+mod vitals;
 mod watch;

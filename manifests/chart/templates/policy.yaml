@@ -1,5 +1,5 @@
 {{- if and .Values.gate.enabled .Values.gate.admissionPolicy }}
-{{- range $role, $condition := dict "client" "NFSClientReady" "server" "NFSServerReady" }}
+{{- range $role, $conditions := dict "client" "'NFSClientReady', 'NFSMountsHealthy'" "server" "'NFSServerReady'" }}
 {{- if (get $.Values $role).enabled }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -19,7 +19,7 @@ spec:
     - name: taint
       expression: "'{{ if eq $role "client" }}{{ $.Values.gate.startupTaint }}{{ end }}'"
     - name: conditions
-      expression: "['{{ $condition }}']"
+      expression: "[{{ $conditions }}]"
     # The API server takes this from the pod that the token is bound to.
     - name: node
       expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]

@@ -61,10 +61,13 @@ pub fn access(host: &Host, daemon: Option<&Process>) -> Result<Access> {
 
 /// False only if the kernel says that there are none, in any network.
 pub fn may_have_threads(host: &Host) -> Result<bool> {
-    match files::read_if_present(host, STATISTICS)? {
-        Some(statistics) => Ok(!statistics.lines().any(|line| line.starts_with("th 0 "))),
-        None => is_registered(host),
-    }
+    threads_of_all_networks(host)?.map_or_else(|| is_registered(host), |threads| Ok(threads > 0))
+}
+
+/// `None` where the kernel does not say.
+pub fn threads_of_all_networks(host: &Host) -> Result<Option<u32>> {
+    let statistics = files::read_if_present(host, STATISTICS)?.unwrap_or_default();
+    Ok(statistics.lines().find_map(|line| line.strip_prefix("th ")?.split(' ').next()?.parse().ok()))
 }
 
 /// A container has a `/proc` of its own, so a mount under it is none that it inherited from the host.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
@@ -114,6 +115,15 @@ impl Control {
         addresses.sort();
         addresses.dedup();
         Ok(addresses)
+    }
+
+    /// The whole length of NFSv4's grace period, while that lasts.
+    pub fn grace_in_force(&self) -> Result<Option<Duration>> {
+        // A kernel without NFSv4 has neither file.
+        if !self.versions()?.has_any(Versions::V4) || !self.read("v4_end_grace")?.starts_with('N') {
+            return Ok(None);
+        }
+        Ok(Some(Duration::from_secs(self.read("nfsv4gracetime")?.trim().parse().context("reading the grace time")?)))
     }
 
     pub fn versions(&self) -> Result<Versions> {

@@ -1,53 +1,79 @@
 //! What a kernel server exports, from the table that `exportfs` keeps for its daemon.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::daemon::USUAL_STATE_DIR;
+use crate::host::mounts::{self, MountInfo};
 use crate::host::process::Process;
-use crate::host::{Host, files, mounts};
+use crate::host::{Host, files};
 use crate::input;
 
 /// Where the mountd of an `nfsprep serve` has its `etab` and `rmtab`, and the root that its exports lie under.
 pub const SERVE_TABLES: &str = "/run/nfsprep-serve/tables";
 pub const SERVE_ROOT: &str = "/run/nfsprep-serve/exports";
 
-#[derive(Debug, PartialEq)]
+/// The kernel can make no file handles for these.
+const CANNOT_BE_EXPORTED: [&str; 9] = ["aufs", "ramfs", "rootfs", "proc", "sysfs", "9p", "vboxsf", "ecryptfs", "cifs"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Exported {
     pub path: String,
     pub client: String,
-    pub has_fsid: bool,
+    pub fsid: Option<String>,
+    /// Where root reaches it, through the daemon's root.
+    pub folder: PathBuf,
     pub file_system: String,
+    pub device: String,
+    pub can_be_exported: bool,
+}
+
+pub struct Table {
+    pub exports: Vec<Exported>,
+    /// The file system of the server's root, if NFSv4 clients cannot walk down from there.
+    pub unwalkable_root: Option<String>,
+}
+
+fn can_be_exported(mount: &MountInfo) -> bool {
+    match mount.fs_type.as_str() {
+        "overlay" => mounts::option(mount, "nfs_export") == Some("on"),
+        other => !CANNOT_BE_EXPORTED.contains(&other),
+    }
 }
 
 /// The exported folders are never touched, and the table is read with a deadline: either may be on a hung mount.
-pub fn read(host: &Host, daemon: &Process) -> Result<Vec<Exported>> {
+pub fn read(host: &Host, daemon: &Process) -> Result<Table> {
     let is_ours = files::exists(host, daemon.path(&format!("root{SERVE_TABLES}")))?;
     let (folder, root) = if is_ours { (SERVE_TABLES, SERVE_ROOT) } else { (USUAL_STATE_DIR, "") };
     let table = daemon.path(&format!("root{folder}/etab"));
     let table =
         host.in_callers_root(Duration::from_secs(10), move |_| files::if_present(input::read_bounded(&table), &table))?;
     let mounts = mounts::of_process(host, daemon, |_| true)?;
-    let file_system = |path: &Path| {
-        let path = format!("{root}{}", path.display());
-        mounts::containing(&mounts, Path::new(&path)).map(|mount| mount.fs_type.clone())
-    };
-    Ok(parse(&table.unwrap_or_default(), file_system))
+    let mount_of = |path: &str| mounts::containing(&mounts, Path::new(&format!("{root}{path}")));
+    let mut exports = parse(&table.unwrap_or_default());
+    for export in &mut exports {
+        let mount = mount_of(&export.path);
+        export.folder = daemon.path(&format!("root{root}{}", export.path));
+        export.file_system = mount.map_or("unknown".to_owned(), |mount| mount.fs_type.clone());
+        export.device = mount.map(|mount| mount.majmin.clone()).unwrap_or_default();
+        export.can_be_exported = mount.is_none_or(can_be_exported);
+    }
+    let unwalkable_root = mount_of("/").filter(|mount| !can_be_exported(mount)).map(|mount| mount.fs_type.clone());
+    Ok(Table { exports, unwalkable_root })
 }
 
 /// `exportfs` writes a line for each path and client: `PATH<tab>CLIENT(OPTIONS)`.
-fn parse(table: &str, file_system: impl Fn(&Path) -> Option<String>) -> Vec<Exported> {
+fn parse(table: &str) -> Vec<Exported> {
     let export = |line: &str| {
         let (path, rest) = line.split_once('\t')?;
         let (client, options) = rest.split_once('(')?;
-        let path = mounts::unescape(path);
         Some(Exported {
-            path: path.display().to_string(),
+            path: mounts::unescape(path).display().to_string(),
             client: client.to_owned(),
-            has_fsid: options.split(',').any(|option| option.starts_with("fsid=")),
-            file_system: file_system(&path).unwrap_or_else(|| "unknown".to_owned()),
+            fsid: options.split([',', ')']).find_map(|option| option.strip_prefix("fsid=")).map(str::to_owned),
+            ..Exported::default()
         })
     };
     table.lines().filter_map(export).collect()
@@ -63,9 +89,9 @@ mod tests {
     #[test]
     fn the_export_table_gives_paths_clients_and_fsid() {
         let table = "/srv/my\\040data\t10.0.0.0/8(rw,sync,fsid=0,sec=sys)\nnoise\n/mnt/b\t*(ro,anonuid=65534)\n";
-        let exports = parse(table, |path| (path == Path::new("/srv/my data")).then(|| "nfs4".to_owned()));
-        let found: Vec<_> = exports.iter().map(|e| (&*e.path, &*e.client, e.has_fsid, &*e.file_system)).collect();
-        assert_eq!(found, [("/srv/my data", "10.0.0.0/8", true, "nfs4"), ("/mnt/b", "*", false, "unknown")]);
+        let exports = parse(table);
+        let found: Vec<_> = exports.iter().map(|e| (&*e.path, &*e.client, e.fsid.as_deref())).collect();
+        assert_eq!(found, [("/srv/my data", "10.0.0.0/8", Some("0")), ("/mnt/b", "*", None)]);
     }
 
     proptest! {
@@ -80,8 +106,8 @@ mod tests {
             let row = |(path, client, choice): &(String, String, usize)| {
                 format!("{}\t{client}({})\n", fuzz::escaped(path), options[*choice])
             };
-            let found = parse(&exports.iter().map(row).collect::<String>(), |_| None);
-            let found: Vec<_> = found.into_iter().map(|export| (export.path, export.client, export.has_fsid)).collect();
+            let found = parse(&exports.iter().map(row).collect::<String>());
+            let found: Vec<_> = found.into_iter().map(|export| (export.path, export.client, export.fsid.is_some())).collect();
             let made = exports.into_iter().map(|(path, client, choice)| (path, client, [1, 2].contains(&choice)));
             prop_assert_eq!(found, made.collect::<Vec<_>>());
         }

@@ -60,7 +60,7 @@ pub fn registrations(_: &Host) -> Result<Vec<Registration>> {
         Err(rpc::Error::Refused) => Ok(Vec::new()),
         listed => listed
             .context("could not tell what rpcbind lists")
-            .cure("Run `nfsprep doctor server`, which names what holds its port."),
+            .cure("See what holds port 111, with `ss -lntup 'sport = :111'`."),
     }
 }
 

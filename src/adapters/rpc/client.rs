@@ -40,7 +40,8 @@ impl Endpoint {
 
     fn open(self, origin: Origin) -> Result<Client> {
         let transport = Transport::connect(self.address, self.protocol, origin, self.timeout)?;
-        Ok(Client { transport, endpoint: self })
+        let credentials = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+        Ok(Client { transport, endpoint: self, credentials })
     }
 
     /// Calls the procedure that every program has and that does nothing. Returns the round-trip time.
@@ -55,6 +56,8 @@ impl Endpoint {
 pub struct Client {
     transport: Transport,
     pub(super) endpoint: Endpoint,
+    /// The user and the group in whose name it calls.
+    pub(super) credentials: (u32, u32),
 }
 
 impl Client {
@@ -70,18 +73,17 @@ impl Client {
         procedure: u32,
         arguments: &Writer,
     ) -> Result<Vec<u8>> {
-        let credentials = if procedure == NULL { AuthFlavor::AuthNone(None) } else { own_credentials() };
+        let (user, group) = self.credentials;
+        let credentials = match procedure {
+            NULL => AuthFlavor::AuthNone(None),
+            _ => AuthFlavor::AuthUnix(AuthUnixParams::new(0, b"nfsprep".as_slice(), user, group, None)),
+        };
         let call =
             CallBody::new(program.0, version, procedure, credentials, AuthFlavor::AuthNone(None), arguments.bytes());
         let id = fastrand::u32(..);
         let record = RpcMessage::new(id, MessageType::Call(call)).serialise()?;
         results(id, &self.transport.exchange(&record, Instant::now() + self.endpoint.timeout)?)
     }
-}
-
-fn own_credentials() -> AuthFlavor<&'static [u8]> {
-    let (user, group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-    AuthFlavor::AuthUnix(AuthUnixParams::new(0, b"nfsprep".as_slice(), user, group, None))
 }
 
 pub(super) fn results(id: u32, reply: &[u8]) -> Result<Vec<u8>> {

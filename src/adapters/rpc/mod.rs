@@ -12,6 +12,7 @@ pub mod portmap;
 #[cfg(test)]
 mod tests;
 mod transport;
+pub mod tree;
 mod xdr;
 
 use std::time::Duration;

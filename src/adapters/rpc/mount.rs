@@ -51,17 +51,24 @@ pub fn exports(client: &mut Client) -> Result<Vec<Export>> {
 
 /// Asks to mount `path`, and if that is granted, unmounts it, so that the server does not list us as its client.
 pub fn try_mount(client: &mut Client, path: &str) -> Result<Access> {
+    Ok(mount(client, path)?.0)
+}
+
+/// Like [`try_mount`], with the rest of the reply, which begins with the folder's handle.
+pub(super) fn mount(client: &mut Client, path: &str) -> Result<(Access, Vec<u8>)> {
     let path = Writer::default().string(path);
-    let access = match client.call(Program::MOUNTD, VERSION, MNT, &path) {
-        Err(Error::Denied) => Access::Denied,
-        results => Access::from_status(Reader(&results?).u32()?),
+    let results = match client.call(Program::MOUNTD, VERSION, MNT, &path) {
+        Err(Error::Denied) => return Ok((Access::Denied, Vec::new())),
+        results => results?,
     };
+    let mut reader = Reader(&results);
+    let access = Access::from_status(reader.u32()?);
     if access == Access::Granted
         && let Err(error) = client.call(Program::MOUNTD, VERSION, UMNT, &path)
     {
         tracing::warn!("the server may go on listing this machine as a client, since unmounting failed: {error}");
     }
-    Ok(access)
+    Ok((access, reader.0.to_vec()))
 }
 
 pub(super) fn decode_exports(results: &[u8]) -> Result<Vec<Export>> {

@@ -8,6 +8,8 @@ const COMPOUND: u32 = 1;
 const MINOR_VERSION_MISMATCH: u32 = 10_021;
 const MAX_TAG: usize = 1024;
 
+const SEQUENCE_RESULT_BYTES: usize = 36;
+
 const GETATTR: u32 = 9;
 const LOOKUP: u32 = 15;
 const PUTROOTFH: u32 = 24;
@@ -27,15 +29,35 @@ pub fn ping_minor_version(client: &mut Client, minor: u32) -> Result<()> {
 
 /// Walks from the server's root to `path`, as a mount does, and leaves no state there.
 pub fn look_up(client: &mut Client, minor: u32, path: &str) -> Result<Access> {
-    let mut walk = vec![operation(PUTROOTFH)];
-    walk.extend(path.split('/').filter(|name| !matches!(*name, "" | ".")).map(|name| operation(LOOKUP).string(name)));
     // Linux checks the caller's port against an export only when a file in it is used, so ask for the file's type.
-    walk.push(operation(GETATTR).words(&[1, 0b10]));
-    let results = if minor == 0 { compound(client, minor, &walk) } else { in_session(client, minor, walk) };
+    let results = walk(client, minor, path, operation(GETATTR).words(&[1, 0b10]));
     match results {
         Err(Error::Denied) => Ok(Access::Denied),
         results => Ok(Access::from_status(Reader(&results?).u32()?)),
     }
+}
+
+fn walk(client: &mut Client, minor: u32, path: &str, last: Writer) -> Result<Vec<u8>> {
+    let mut walk = vec![operation(PUTROOTFH)];
+    walk.extend(path.split('/').filter(|name| !matches!(*name, "" | ".")).map(|name| operation(LOOKUP).string(name)));
+    walk.push(last);
+    if minor == 0 { compound(client, minor, &walk) } else { in_session(client, minor, walk) }
+}
+
+/// What the operation `last` gave at `path`, or `None` if that or the walk there failed.
+pub(super) fn ask_at(client: &mut Client, minor: u32, path: &str, last: Writer) -> Result<Option<Vec<u8>>> {
+    let results = walk(client, minor, path, last)?;
+    let mut reader = Reader(&results);
+    if reader.u32()? != 0 {
+        return Ok(None);
+    }
+    reader.opaque(MAX_TAG)?;
+    for _ in 0..reader.u32()? {
+        // Each has its code and its status. Of those before the last, only one gives more.
+        let (code, _status) = (reader.u32()?, reader.u32()?);
+        reader.fixed(if code == SEQUENCE { SEQUENCE_RESULT_BYTES } else { 0 })?;
+    }
+    Ok(Some(reader.0.to_vec()))
 }
 
 /// From NFSv4.1 on, a server answers only inside a session.

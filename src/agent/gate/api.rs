@@ -136,3 +136,7 @@ impl std::error::Error for Refusal {}
 pub fn is_conflict(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0.code == 409)
 }
+
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0.code == 403)
+}

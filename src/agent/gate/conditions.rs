@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 
 use super::shorten;
 use crate::agent::obstacles;
+use crate::report::vitals::Health;
 use crate::watch::status::{JobStatus, Status};
+
+pub const CLIENT: &str = "NFSClientReady";
+/// Written by whoever writes [`CLIENT`].
+pub const MOUNTS: &str = "NFSMountsHealthy";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -60,12 +65,34 @@ pub fn wanted(status: &Status) -> Vec<Condition> {
     wanted
 }
 
+/// It stands apart from [`wanted`]: neither the taint nor readiness hangs on it. `None` until the mounts are known.
+pub fn of_mounts(status: &Status) -> Option<Condition> {
+    status.vitals.mounts.as_ref()?;
+    let faults = status.vitals.news_since(&[]);
+    let (state, reason, message) = match faults.first() {
+        None => ("True", "Verified", "no NFS mount is stale, hung or refused".to_owned()),
+        Some((worst, _)) => {
+            ("False", reason_for(*worst), Vec::from_iter(faults.iter().map(|(_, line)| &**line)).join("; "))
+        }
+    };
+    let (kind, message) = (MOUNTS.into(), shorten(&message));
+    Some(Condition { kind, status: state.into(), reason: reason.into(), message, last_transition_time: None })
+}
+
+pub fn reason_for(health: Health) -> &'static str {
+    match health {
+        Health::Hung => "MountHung",
+        Health::Stale => "MountStale",
+        Health::Refused => "MountRefused",
+        Health::Fine => "MountRecovered",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::agent::status_of;
 
-    const CLIENT: &str = "NFSClientReady";
     const SERVER: &str = "NFSServerReady";
 
     #[test]

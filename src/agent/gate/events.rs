@@ -1,10 +1,12 @@
-//! An Event for each repair and failure, kept until the API server takes it.
+//! An Event for each repair and failure, and for each mount that breaks or recovers, kept until the API server takes it.
 
 use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
+use super::conditions::reason_for;
 use super::{now, shorten};
+use crate::report::vitals::{Health, MountVitals};
 use crate::watch::status::Status;
 
 /// Past this many, the oldest are dropped. The metrics still count them.
@@ -14,6 +16,8 @@ const MAX_WAITING: usize = 32;
 pub struct Events {
     /// Each job's repairs and failures that have their Event.
     counted: Vec<[u64; 2]>,
+    /// The mounts that the last Events called faulty.
+    faulty: Vec<MountVitals>,
     pub waiting: VecDeque<Value>,
 }
 
@@ -32,6 +36,13 @@ impl Events {
                     *counted = total;
                 }
             }
+        }
+        for (health, line) in status.vitals.news_since(&self.faulty) {
+            let severity = if health == Health::Fine { "Normal" } else { "Warning" };
+            self.waiting.push_back(event(node, severity, reason_for(health), &line, 1));
+        }
+        if let Some(mounts) = &status.vitals.mounts {
+            self.faulty = mounts.iter().filter(|mount| mount.health != Health::Fine).cloned().collect();
         }
         self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
     }

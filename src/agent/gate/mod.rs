@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use self::api::{Api, Node, Refusal, is_conflict};
+use self::api::{Api, Node, Refusal, is_conflict, is_forbidden};
+use self::conditions::Condition;
 use self::events::Events;
 use super::obstacles;
 use crate::engine::Job;
@@ -35,7 +36,10 @@ pub fn require_a_role(jobs: &[Arc<Job>]) -> Result<()> {
 }
 
 pub fn start(node: &str, taint: Option<String>, status: Receiver<Status>, failures: Counter) {
-    tokio::spawn(Gate { name: node.to_owned(), taint, status, events: Events::default(), seen: None }.run(failures));
+    tokio::spawn(
+        Gate { name: node.to_owned(), taint, status, events: Events::default(), seen: None, may_tell_of_mounts: true }
+            .run(failures),
+    );
 }
 
 /// Takes the conditions of these jobs off the Node: after `revert`, they would go on saying that it is ready.
@@ -44,9 +48,17 @@ pub async fn remove_conditions(node: &str, jobs: &[Arc<Job>]) -> Result<()> {
     if conditions.is_empty() {
         return Ok(());
     }
-    let deletions = conditions.iter().map(|condition| json!({"type": condition.kind, "$patch": "delete"})).collect();
-    let remove = async { Api::connect(node, fastrand::usize(..64)).await?.patch_conditions(deletions).await };
-    remove.await.map(drop).with_context(|| format!("cannot remove nfsprep's conditions from the Node {node}"))
+    let remove = async {
+        let api = Api::connect(node, fastrand::usize(..64)).await?;
+        let deletion = |kind: &str| json!({"type": kind, "$patch": "delete"});
+        let left = api.patch_conditions(conditions.iter().map(|condition| deletion(&condition.kind)).collect()).await?;
+        let has = |among: &[Condition], kind| among.iter().any(|condition| condition.kind == kind);
+        if has(&conditions, conditions::CLIENT) && has(&left.status.conditions, conditions::MOUNTS) {
+            api.patch_conditions(json!([deletion(conditions::MOUNTS)])).await?;
+        }
+        anyhow::Ok(())
+    };
+    remove.await.with_context(|| format!("cannot remove nfsprep's conditions from the Node {node}"))
 }
 
 struct Gate {
@@ -56,6 +68,8 @@ struct Gate {
     events: Events,
     /// The Node as the API server last showed it. Forgotten at each failure.
     seen: Option<Node>,
+    /// An admission policy from before that condition refuses it, which must not cost the others.
+    may_tell_of_mounts: bool,
 }
 
 impl Gate {
@@ -98,9 +112,37 @@ impl Gate {
         }
     }
 
+    fn wanted(&self) -> Vec<Condition> {
+        let status = self.status.borrow();
+        let mut wanted = conditions::wanted(&status);
+        wanted.extend(conditions::of_mounts(&status).filter(|_| self.may_tell_of_mounts));
+        wanted
+    }
+
+    async fn write_conditions(&mut self, api: &Api<'_>, node: &Node) -> Result<Node> {
+        let patch = |wanted: Vec<Condition>| {
+            Value::from_iter(wanted.iter().map(|condition| condition.to_patch(&node.status.conditions, &now())))
+        };
+        let wanted = self.wanted();
+        let tells_of_mounts = wanted.iter().any(|condition| condition.kind == conditions::MOUNTS);
+        match api.patch_conditions(patch(wanted)).await {
+            Err(error) if tells_of_mounts && is_forbidden(&error) => {
+                let others = conditions::wanted(&self.status.borrow());
+                let node = api.patch_conditions(patch(others)).await?;
+                let kind = conditions::MOUNTS;
+                tracing::warn!(
+                    "{kind} is left out: {error:#}. Update the gate's admission policy, and restart this pod."
+                );
+                self.may_tell_of_mounts = false;
+                Ok(node)
+            }
+            written => written,
+        }
+    }
+
     fn has_news(&self) -> bool {
         let Some(node) = &self.seen else { return true };
-        let wanted = conditions::wanted(&self.status.borrow());
+        let wanted = self.wanted();
         !self.events.waiting.is_empty()
             || wanted.iter().any(|condition| !condition.is_among(&node.status.conditions))
             || self.taint_to_lift(node).is_some()
@@ -115,9 +157,7 @@ impl Gate {
             Some(node) => node,
             None => api.node().await?,
         };
-        let (wanted, now) = (conditions::wanted(&self.status.borrow()), now());
-        let patches = wanted.iter().map(|condition| condition.to_patch(&node.status.conditions, &now));
-        let node = api.patch_conditions(Value::Array(patches.collect())).await?;
+        let node = self.write_conditions(&api, &node).await?;
         self.seen = Some(self.lift_taint(&api, node).await?);
         while let Some(event) = self.events.waiting.front() {
             match api.create_event(event).await {

@@ -1,10 +1,14 @@
 //! Judges a node that mounts NFS.
 
 use crate::adapters::rpc::PORTMAPPER_PORT;
-use crate::doctor::facts::client::{Client, MountedServer};
+use crate::doctor::facts::client::{Client, HostStatd, UNIQUE_ID};
 use crate::doctor::facts::ports::Owner;
+use crate::doctor::facts::remotes::MountedServer;
 use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
+
+/// What images call a host until somebody names it.
+const DEFAULT_NAMES: [&str; 7] = ["raspberrypi", "ubuntu", "localhost", "debian", "fedora", "archlinux", "(none)"];
 
 pub fn kernel_support(client: &Client) -> Option<Verdict> {
     Some(match client.missing_modules.as_slice() {
@@ -45,16 +49,18 @@ pub fn locks(client: &Client) -> Option<Verdict> {
         Verdict::warning("NFSv3 locks work only while a container keeps running rpcbind and statd", otherwise)
     } else if !client.statd.is_empty() {
         Verdict::ok("NFSv3 locks can work: rpcbind and statd answer")
-    } else if client.statd_can_start && !in_use {
+    } else if client.host_statd == HostStatd::CanStart && !in_use {
         Verdict::ok("NFSv3 locks can work: mount.nfs starts statd when it first needs it")
-    } else if client.wants_no_rpcbind && !in_use {
+    } else if client.settings.no_rpcbind && !in_use {
         Verdict::ok("NFSv3 locks are off, as --no-rpcbind asks")
     } else {
         let absent = if client.portmapper_answers { "statd does not answer" } else { "no rpcbind answers" };
-        let cure = match client.statd_can_start {
-            true => "run `systemctl start rpc-statd`",
-            false => {
-                "install the NFS client and unmask rpcbind (`nfsprep revert disable-host-rpcbind`), or start the server's pod, which has both"
+        let cure = match client.host_statd {
+            HostStatd::CanStart => "run `systemctl start rpc-statd`".to_owned(),
+            HostStatd::NotInstalled => format!("run `{}`", client.settings.apply_command("ensure-nfs", &[])),
+            HostStatd::Masked => "run `nfsprep revert disable-host-rpcbind --unmask-rpcbind`".to_owned(),
+            HostStatd::MaskedForAServer => {
+                "start this node's NFS server: port 111 is kept free for its rpcbind, and it has a statd".to_owned()
             }
         };
         let status = if in_use { Status::Problem } else { Status::Warning };
@@ -68,12 +74,37 @@ pub fn locks(client: &Client) -> Option<Verdict> {
 pub fn port_111_open(client: &Client) -> Option<Verdict> {
     Some(match client.portmapper.iter().find(|socket| socket.is_exposed) {
         None => Verdict::ok(format!("nothing listens to the network on port {PORTMAPPER_PORT}")),
-        Some(_) if client.serves_nfs => Verdict::ok(format!("port {PORTMAPPER_PORT} is open for this node's NFS server")),
+        Some(_) if client.serves_nfs => {
+            Verdict::ok(format!("port {PORTMAPPER_PORT} is open for this node's NFS server"))
+        }
         Some(socket) => Verdict::warning(
             format!("port {PORTMAPPER_PORT} is open to the network, which only NFSv3 locks need"),
-            "if all mounts are NFSv4, run `nfsprep apply client --no-rpcbind`; if not, let only the NFS servers through the firewall",
+            format!(
+                "if all mounts are NFSv4, run `{}`; if not, let only the NFS servers through the firewall",
+                client.settings.apply_command("client", &[("no-rpcbind", "true")])
+            ),
         )
         .with([format!("held by {}", socket.owner)]),
+    })
+}
+
+pub fn identity(client: &Client) -> Option<Verdict> {
+    client.servers.iter().find(|server| server.remote.version == 4)?;
+    let name = &client.host_name;
+    let is_common = DEFAULT_NAMES.contains(&name.split('.').next().unwrap_or_default().to_lowercase().as_str());
+    Some(if is_common && !client.has_unique_id {
+        Verdict::warning(
+            format!(
+                "NFSv4 servers know this client only as \"{name}\", an identity that it may share with other hosts, which \
+                 then cancel each other's leases and locks"
+            ),
+            format!(
+                "give this host a name of its own. Until its next boot, `tr -d '\\n' </proc/sys/kernel/random/uuid \
+                 >{UNIQUE_ID}` will do. Then unmount every NFSv4 mount, and mount them again"
+            ),
+        )
+    } else {
+        Verdict::ok("this client has a name or an nfs4_unique_id of its own")
     })
 }
 

@@ -3,9 +3,13 @@
 mod client;
 mod inotify;
 mod mount;
+mod mounted;
+mod netboot;
+mod path;
 mod readiness;
 mod server;
 mod services;
+mod serving;
 #[cfg(test)]
 mod tests;
 
@@ -13,10 +17,16 @@ pub use self::readiness::{NotGathered, judge_report};
 use super::facts::client::Client;
 use super::facts::inotify::Inotify;
 use super::facts::mount_trial::MountTrial;
+use super::facts::mounted::Mounted;
+use super::facts::netboot::Netboot;
+use super::facts::path_trial::PathTrial;
 use super::facts::ports::HeldPort;
 use super::facts::server::Server;
 use super::facts::survey::Survey;
-use crate::report::finding::Check;
+use crate::report::finding::{Check, Finding, Verdict, judge};
+
+/// Of the findings with one id. A server that is down takes all its mounts with it.
+const MOST_MOUNTS_SHOWN: usize = 10;
 
 /// Stands in for a table whose facts could not be read.
 pub const GATHERING: &[Check<NotGathered>] = &[Check { id: "gathering", judge: readiness::gathering }];
@@ -47,6 +57,13 @@ pub const SERVER: &[Check<Server>] = &[
     Check { id: "lockd-port", judge: server::lockd_port },
     Check { id: "nfs-udp", judge: server::nfs_udp },
     Check { id: "re-export", judge: server::re_export },
+    Check { id: "export-file-system", judge: serving::export_file_system },
+    Check { id: "nfs4-root", judge: serving::nfs4_root },
+    Check { id: "stuck-threads", judge: serving::stuck_threads },
+    Check { id: "state-folder", judge: serving::state_folder },
+    Check { id: "client-tracking", judge: serving::client_tracking },
+    Check { id: "grace", judge: serving::grace },
+    Check { id: "serve", judge: serving::serve },
 ];
 
 pub const CLIENT: &[Check<Client>] = &[
@@ -54,7 +71,33 @@ pub const CLIENT: &[Check<Client>] = &[
     Check { id: "kernel-faults", judge: client::kernel_faults },
     Check { id: "client-locks", judge: client::locks },
     Check { id: "port-111-open", judge: client::port_111_open },
+    Check { id: "client-identity", judge: client::identity },
     Check { id: "mounted-servers", judge: client::mounted_servers },
+];
+
+pub const ALL_MOUNTS: &[Check<Vec<Mounted>>] = &[Check { id: "mounts", judge: |all| mounted::working(all) }];
+
+pub const EACH_MOUNT: &[Check<Mounted>] = &[
+    Check { id: "mount-stale", judge: mounted::stale },
+    Check { id: "mount-hung", judge: mounted::hung },
+    Check { id: "mount-refused", judge: mounted::refused },
+    Check { id: "mount-locks", judge: mounted::locks },
+    Check { id: "mount-soft", judge: mounted::soft },
+    Check { id: "mount-retransmissions", judge: mounted::retransmissions },
+];
+
+/// Also the id of a path that is on no NFS mount.
+pub const MOUNT_PATH: &str = "mount-path";
+
+pub const PATH: &[Check<PathTrial>] =
+    &[Check { id: MOUNT_PATH, judge: path::reading }, Check { id: "mount-write", judge: path::writing }];
+
+pub const NETBOOT: &[Check<Netboot>] = &[
+    Check { id: "netboot-kernel", judge: netboot::kernel },
+    Check { id: "netboot-klibc", judge: netboot::klibc },
+    Check { id: "netboot-root", judge: netboot::root },
+    Check { id: "netboot-init", judge: netboot::init },
+    Check { id: "netboot", judge: netboot::line },
 ];
 
 pub const NAME: &[Check<anyhow::Error>] = &[Check { id: "server-name", judge: services::server_name }];
@@ -64,3 +107,17 @@ pub const FROM_AFAR: &[Check<Survey>] = &[Check { id: "lock-services", judge: se
 
 pub const MOUNT: &[Check<MountTrial>] =
     &[Check { id: "mount-v3", judge: mount::v3 }, Check { id: "mount-v4", judge: mount::v4 }];
+
+/// Past the first few mounts with a fault, the rest are only listed.
+pub fn judge_mounts(all: &Vec<Mounted>) -> Vec<Finding> {
+    let mut findings = judge(ALL_MOUNTS, all);
+    for &Check { id, judge } in EACH_MOUNT {
+        let mut verdicts: Vec<Verdict> = all.iter().filter_map(judge).collect();
+        let rest = verdicts.split_off(verdicts.len().min(MOST_MOUNTS_SHOWN));
+        if let Some(last) = verdicts.last_mut() {
+            last.evidence.extend(rest.into_iter().map(|verdict| format!("also: {}", verdict.summary)));
+        }
+        findings.extend(verdicts.into_iter().map(|verdict| Finding { id, verdict }));
+    }
+    findings
+}

@@ -1,6 +1,9 @@
 //! Judges whether this client may mount a path.
 
+use std::net::IpAddr;
 use std::path::Path;
+
+use ipnet::IpNet;
 
 use crate::adapters::rpc;
 use crate::adapters::rpc::mount::Access;
@@ -8,6 +11,8 @@ use crate::doctor::facts::mount_trial::{Attempt, MountTrial};
 use crate::report::finding::{Status, Verdict};
 
 const MAX_SUGGESTIONS: usize = 3;
+const NO_WAY_FROM_THE_ROOT: &str = "this client is on the export's list. For NFSv4 a path starts at the export with `fsid=0`, \
+    and a server in a container may have no root without one: `nfsprep doctor server` on its node says";
 
 pub fn v3(trial: &MountTrial) -> Option<Verdict> {
     let is_listed = trial.listed.iter().any(|export| Path::new(&trial.path).starts_with(&export.path));
@@ -17,7 +22,7 @@ pub fn v3(trial: &MountTrial) -> Option<Verdict> {
             if trial.path == "/" { "`fsid=0` makes an export / only for NFSv4" } else { "this path is not exported" };
         format!("{rule}: mount an export by its real path, such as {}", paths.join(" or "))
     });
-    Some(judge("NFSv3", &trial.path, trial.v3.as_ref()?, advice, &trial.v4))
+    Some(judge("NFSv3", trial, trial.v3.as_ref()?, advice, &trial.v4))
 }
 
 pub fn v4(trial: &MountTrial) -> Option<Verdict> {
@@ -29,19 +34,23 @@ pub fn v4(trial: &MountTrial) -> Option<Verdict> {
             Ok(Attempt { access: Access::Denied, ..hidden }),
             Some(format!("run this again with sudo, and {CHECK_THE_PATH}")),
         ),
-        absent @ Ok(Attempt { access: Access::NoSuchPath, .. }) => (absent, Some(CHECK_THE_PATH.to_owned())),
+        absent @ Ok(Attempt { access: Access::NoSuchPath, .. }) => match is_on_the_list(trial) {
+            Some(true) => (absent, Some(NO_WAY_FROM_THE_ROOT.to_owned())),
+            _ => (absent, Some(CHECK_THE_PATH.to_owned())),
+        },
         other => (other, None),
     };
-    Some(judge("NFSv4", &trial.path, &attempt, advice, &trial.v3))
+    Some(judge("NFSv4", trial, &attempt, advice, &trial.v3))
 }
 
 fn judge(
     version: &str,
-    path: &str,
+    trial: &MountTrial,
     attempt: &rpc::Result<Attempt>,
     advice: Option<String>,
     other_version: &Option<rpc::Result<Attempt>>,
 ) -> Verdict {
+    let path = &trial.path;
     let refused = |reason: &str| format!("an {version} mount of {path} is refused: {reason}");
     let mut verdict = match attempt {
         Err(error) => Verdict::could_not_tell(
@@ -58,10 +67,9 @@ fn judge(
             advice
                 .unwrap_or("run this again with sudo: an export without `insecure` takes only ports below 1024".into()),
         ),
-        Ok(Attempt { access: Access::Denied, .. }) => Verdict::problem(
-            refused("access denied"),
-            advice.unwrap_or("add this client's address to the export, and run `exportfs -r` on the server".into()),
-        ),
+        Ok(Attempt { access: Access::Denied, .. }) => {
+            Verdict::problem(refused("access denied"), advice.unwrap_or_else(|| cure_for_a_denial(trial).into()))
+        }
         Ok(Attempt { access: Access::NoSuchPath, .. }) => Verdict::problem(
             refused("no such folder"),
             advice.unwrap_or("check the path, or create it on the server".into()),
@@ -78,4 +86,45 @@ fn judge(
         verdict.status = Status::Warning;
     }
     verdict
+}
+
+fn cure_for_a_denial(trial: &MountTrial) -> &'static str {
+    match is_on_the_list(trial) {
+        Some(true) => {
+            "this client is on the export's list, so the server cannot export that folder, as from a container's overlay, or \
+             sees another address, as behind NAT. `nfsprep doctor server` on its node names the file system"
+        }
+        Some(false) => "add this client's address to the export, and have the server reload its exports",
+        None => {
+            "check that the export's list covers this client, as the server resolves its name. If it does, run \
+             `nfsprep doctor server` on the server's node"
+        }
+    }
+}
+
+/// Whether an export of the path names this client. `None` where that hangs on names, or there is no list.
+fn is_on_the_list(trial: &MountTrial) -> Option<bool> {
+    let mut exports = trial.listed.iter().filter(|export| Path::new(&trial.path).starts_with(&export.path)).peekable();
+    let mut verdict = exports.peek().map(|_| false);
+    for export in exports {
+        let answers: Vec<_> = export.clients.iter().map(|client| covers(client, trial.own_address?)).collect();
+        if answers.is_empty() || answers.contains(&Some(true)) {
+            return Some(true);
+        }
+        verdict = verdict.filter(|_| !answers.contains(&None));
+    }
+    verdict
+}
+
+fn covers(client: &str, address: IpAddr) -> Option<bool> {
+    if client == "*" {
+        return Some(true);
+    }
+    let Some((network, mask)) = client.split_once('/') else { return Some(client.parse::<IpAddr>().ok()? == address) };
+    let network = network.parse().ok()?;
+    let network = mask.parse().map_or_else(
+        |_| IpNet::with_netmask(network, mask.parse().ok()?).ok(),
+        |length| IpNet::new(network, length).ok(),
+    );
+    Some(network?.contains(&address))
 }

@@ -3,6 +3,7 @@
 use crate::problem::Problem;
 use crate::report::finding::{Finding, Status, Verdict};
 use crate::report::{JobReport, JobStatus, Report};
+use crate::settings::Settings;
 
 pub const PREFLIGHT: &str = "preflight";
 
@@ -18,19 +19,19 @@ pub fn gathering(failure: &NotGathered) -> Option<Verdict> {
 }
 
 /// All that `check` says: a refusal, or a finding for each job with the job's name as its id.
-pub fn judge_report(report: &Report) -> Vec<Finding> {
+pub fn judge_report(report: &Report, settings: &Settings) -> Vec<Finding> {
     let refusal =
         report.error.iter().map(|error| Finding { id: PREFLIGHT, verdict: Verdict::of(Status::CouldNotTell, error) });
-    refusal.chain(report.jobs.iter().map(|done| Finding { id: done.job, verdict: job(done) })).collect()
+    refusal.chain(report.jobs.iter().map(|done| Finding { id: done.job, verdict: job(done, settings) })).collect()
 }
 
-fn job(done: &JobReport) -> Verdict {
+fn job(done: &JobReport, settings: &Settings) -> Verdict {
     let verdict = match (&done.error, done.warnings.first()) {
         (Some(error), _) if done.status == JobStatus::Failed => Verdict::of(Status::CouldNotTell, error),
         (Some(error), _) => Verdict::of(Status::Problem, error),
         (None, _) if !done.is_ready() => Verdict::problem(
             "the node is not ready: `apply` would change it",
-            format!("run `nfsprep apply {}` with these settings, or restart the pod that does", done.job),
+            format!("run `{}`, or restart the pod that does", settings.apply_command(done.job, &[])),
         ),
         (None, Some(warning)) => Verdict::of(Status::Warning, warning),
         (None, None) => Verdict::ok("ready"),

@@ -1,12 +1,13 @@
 //! Judges what only the server's own node can tell.
 
-use super::services::{self, RESTART_SERVER};
+use super::services::{self, restart_server};
 use crate::adapters::nfsd::exports::Exported;
 use crate::adapters::nfsd::release::LastUnmount;
 use crate::adapters::nfsd::{MOUNT_POINT, Versions};
 use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program, Protocol};
 use crate::doctor::facts::ports::{HeldPort, Owner};
 use crate::doctor::facts::server::{Lockd, Server};
+use crate::doctor::facts::survey::Standpoint;
 use crate::problem::Problem;
 use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
@@ -25,6 +26,13 @@ fn holders(held: &[HeldPort], port: u16) -> Option<String> {
         format!("{} by {owner}", protocols.join(" and "))
     };
     (!owners.is_empty()).then(|| owners.into_iter().map(describe).collect::<Vec<_>>().join("; "))
+}
+
+/// The command that applies `load-nfsd`, and that leaves no mount on the host of a container's server.
+fn load_nfsd(server: &Server, changes: &[(&str, &str)]) -> String {
+    let is_contained = server.survey.standpoint == Standpoint::BesideAContainer;
+    let mount = is_contained.then_some(("nfsd-mount", "transient"));
+    server.settings.apply_command("load-nfsd", &[changes, mount.as_slice()].concat())
 }
 
 pub fn host_rpcbind(held: &[HeldPort]) -> Option<Verdict> {
@@ -47,7 +55,7 @@ pub fn ports(server: &Server) -> Option<Verdict> {
     let verdict = match squatter.filter(|_| !server.survey.answers(Program::NFS)) {
         Some(socket) => Verdict::problem(
             format!("port {NFS_PORT} is held by {}, which does not answer as NFS", socket.owner),
-            format!("stop that process, then {RESTART_SERVER}"),
+            format!("stop that process, then {}", restart_server(&server.survey)),
         ),
         None => Verdict::ok("who holds the ports of NFS"),
     };
@@ -62,7 +70,8 @@ pub fn orphans(server: &Server) -> Option<Verdict> {
             "Before Linux 5.13 it can recur even with `--nfsd-mount transient`, so keep `watch --stop-orphans` running"
         }
     };
-    let cure = format!("run `nfsprep load-nfsd --stop-orphans`, then {RESTART_SERVER}. {from_now_on}");
+    let stop = load_nfsd(server, &[("stop-orphans", "true")]);
+    let cure = format!("run `{stop}`, then {}. {from_now_on}", restart_server(&server.survey));
     Some(match &server.daemon {
         _ if threads.has_owner => Verdict::ok("the nfsd threads belong to `nfsprep serve`"),
         None if threads.are_abandoned => {
@@ -130,7 +139,7 @@ pub fn lock_services(server: &Server) -> Option<Verdict> {
     {
         return Some(Verdict::problem(
             format!("lockd runs on port {port} but is not registered, so new clients can mount and their locks hang"),
-            "run `nfsprep load-nfsd`, which registers it, as `watch` does by itself",
+            format!("run `{}`, which registers it, as `watch` does by itself", load_nfsd(server, &[])),
         )
         .with(["lockd registers only when it starts, and an NFSv3 mount on this node keeps it running while the server restarts".to_owned()]));
     }
@@ -140,20 +149,21 @@ pub fn lock_services(server: &Server) -> Option<Verdict> {
 pub fn lockd_port(server: &Server) -> Option<Verdict> {
     server.threads.as_ref()?.versions.filter(|versions| versions.has_any(Versions::V3))?;
     let Lockd { ports, pins, ephemeral_ports, reserved_ports } = &server.lockd;
-    let repin = "run `nfsprep load-nfsd --lockd-port 4045` before the server starts";
+    let restart = restart_server(&server.survey);
+    let repin = format!("run `{}`, then {restart}", load_nfsd(server, &[("lockd-port", "4045")]));
     let at_risk = |pin: &&u16| ephemeral_ports.contains(pin) && !reserved_ports.iter().any(|range| range.contains(pin));
     Some(if pins.contains(&0) {
         Verdict::warning("lockd's port is not pinned, so no firewall rule or pod port can name it", repin)
     } else if let Some(pin) = pins.iter().find(at_risk) {
         Verdict::warning(
             format!("lockd is pinned to {pin}, in the ephemeral range, where any connection may take the port first"),
-            format!("{repin}, or add {pin} to net.ipv4.ip_local_reserved_ports"),
+            format!("{repin}; or add {pin} to net.ipv4.ip_local_reserved_ports"),
         )
         .with([format!("the ephemeral range is {} to {}", ephemeral_ports.start(), ephemeral_ports.end())])
     } else if let Some(port) = ports.iter().find(|port| !pins.contains(port)) {
         Verdict::warning(
             format!("lockd is pinned to {}, but started before that and still has port {port}", pins[0]),
-            format!("unmount this node's NFSv3 mounts, then {RESTART_SERVER}"),
+            format!("unmount this node's NFSv3 mounts, then {restart}"),
         )
     } else {
         Verdict::ok(format!("lockd is pinned to port {}", pins[0]))
@@ -173,7 +183,7 @@ pub fn nfs_udp(server: &Server) -> Option<Verdict> {
 
 pub fn re_export(server: &Server) -> Option<Verdict> {
     let exports = match server.exports.as_ref()? {
-        Ok(exports) => exports,
+        Ok(table) => &table.exports,
         Err(error) => {
             let problem = Problem::of(error);
             let cause = format!("cannot read the server's export table: {}", problem.cause);
@@ -182,7 +192,7 @@ pub fn re_export(server: &Server) -> Option<Verdict> {
     };
     let describe = |export: &Exported| format!("{} {} is on {}", export.path, export.client, export.file_system);
     let re_exports = || exports.iter().filter(|export| ["nfs", "nfs4"].contains(&export.file_system.as_str()));
-    let verdict = match (re_exports().find(|export| !export.has_fsid), re_exports().next()) {
+    let verdict = match (re_exports().find(|export| export.fsid.is_none()), re_exports().next()) {
         (Some(export), _) => Verdict::problem(
             format!("{} is itself an NFS mount, and cannot be exported without an fsid", export.path),
             "add `fsid=` with a number of its own to that export's options, and mount it with `-o nolock`",

@@ -4,13 +4,32 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::adapters::rpc::{Error, Program, Protocol};
-use crate::doctor::facts::survey::{Ping, Survey};
+use crate::doctor::facts::survey::{Ping, Standpoint, Survey};
 use crate::report::finding::{Status, Verdict};
 use crate::report::text::counted;
 
-pub const RESTART_SERVER: &str =
-    "restart the NFS server (`kubectl delete pod` on its pod, or `systemctl restart nfs-server` on a host)";
-const START_SERVER: &str = "start the NFS server, and read its log (`kubectl logs`, or `journalctl -u nfs-server`)";
+pub fn restart_server(survey: &Survey) -> &'static str {
+    match survey.standpoint {
+        Standpoint::Afar => "restart the NFS server",
+        Standpoint::BesideAContainer => "restart the server's pod or container",
+        Standpoint::OnTheHost { .. } => "run `systemctl restart nfs-server`",
+    }
+}
+
+fn start_server(survey: &Survey) -> &'static str {
+    match survey.standpoint {
+        Standpoint::Afar => {
+            "start the NFS server; `nfsprep doctor server`, or `host-server`, on its node says why it is down"
+        }
+        Standpoint::BesideAContainer => "start the server's pod or container, and read its log",
+        Standpoint::OnTheHost { is_installed: true } => {
+            "run `systemctl enable --now nfs-server`; `journalctl -u nfs-server` says why it is down"
+        }
+        Standpoint::OnTheHost { is_installed: false } => {
+            "install the server: `apt-get install -y nfs-kernel-server`, or nfs-utils outside Debian and Ubuntu"
+        }
+    }
+}
 
 fn describe(ping: &Ping) -> String {
     let outcome = match &ping.outcome {
@@ -34,7 +53,7 @@ fn cure_for(error: &Error, port: u16, if_refused: &str) -> String {
             format!("check that the host is up and not stuck, and that no firewall on the way drops port {port}")
         }
         Error::Denied => "allow this client in the server's exports and in its /etc/hosts.allow".to_owned(),
-        Error::BadReply(_) => format!("see what holds port {port}: run `nfsprep doctor server` on that host"),
+        Error::BadReply(_) => format!("see what holds port {port} on the server: `ss -lntup 'sport = :{port}'`"),
     }
 }
 
@@ -70,7 +89,11 @@ pub fn portmapper(survey: &Survey) -> Option<Verdict> {
         Err(error) => Verdict::fault(
             v3_fault(survey),
             format!("no portmapper answers on port {port} ({error}), so NFSv3 clients cannot mount"),
-            cure_for(error, port, "start the NFS server together with its rpcbind"),
+            cure_for(
+                error,
+                port,
+                if survey.answers(Program::NFS) { restart_server(survey) } else { start_server(survey) },
+            ),
         ),
     })
 }
@@ -81,10 +104,12 @@ pub fn only_portmapper(survey: &Survey) -> Option<Verdict> {
     (alone && !survey.is_v4_only()).then(|| {
         Verdict::problem(
             "the portmapper answers, but neither nfs nor mountd is registered with it",
-            format!(
-                "if the server runs in a pod, the host's rpcbind has probably taken its port: run \
-                 `nfsprep disable-host-rpcbind` on that node. Then {RESTART_SERVER}"
-            ),
+            match survey.standpoint {
+                Standpoint::BesideAContainer => {
+                    format!("cure `host-rpcbind`, if it is a problem, and {}", restart_server(survey))
+                }
+                _ => start_server(survey).to_owned(),
+            },
         )
     })
 }
@@ -109,7 +134,7 @@ pub fn dead_registration(survey: &Survey) -> Option<Verdict> {
                 "{} is registered on {} port {}, but does not answer there ({error})",
                 ping.service.program, ping.service.protocol, ping.service.port
             ),
-            cure_for(error, ping.service.port, &format!("that service has died: {RESTART_SERVER}")),
+            cure_for(error, ping.service.port, &format!("that service has died: {}", restart_server(survey))),
         ),
     };
     Some(verdict.with(tested().map(describe)))
@@ -133,7 +158,7 @@ pub fn nfs_versions(survey: &Survey) -> Option<Verdict> {
     };
     Some(Verdict::problem(
         format!("NFS does not answer on port {port} ({error}){unregistered}"),
-        cure_for(error, port, START_SERVER),
+        cure_for(error, port, start_server(survey)),
     ))
 }
 
@@ -146,7 +171,11 @@ pub fn nfs_registered(survey: &Survey) -> Option<Verdict> {
     } else {
         Verdict::problem(
             "NFSv3 answers but is not registered, so clients cannot mount: its threads are older than this portmapper",
-            format!("on the server's node run `nfsprep load-nfsd --stop-orphans`, then {RESTART_SERVER}"),
+            match survey.standpoint {
+                Standpoint::Afar => "run `nfsprep doctor server` on the server's node",
+                Standpoint::BesideAContainer => "cure `orphans`",
+                Standpoint::OnTheHost { .. } => restart_server(survey),
+            },
         )
     })
 }
@@ -154,17 +183,20 @@ pub fn nfs_registered(survey: &Survey) -> Option<Verdict> {
 pub fn exports(survey: &Survey) -> Option<Verdict> {
     Some(match &survey.exports {
         None if survey.serves(3) && survey.is_registered(Program::NFS) && !survey.is_registered(Program::MOUNTD) => {
-            Verdict::fault(v3_fault(survey), "mountd is not registered, so NFSv3 clients cannot mount", RESTART_SERVER)
+            Verdict::fault(
+                v3_fault(survey),
+                "mountd is not registered, so NFSv3 clients cannot mount",
+                restart_server(survey),
+            )
         }
         None => return None,
         Some(Err(error)) => Verdict::could_not_tell(
             format!("mountd did not give its export list ({error})"),
             "read mountd's log; it stalls on an export that is a hung mount, and on client names that do not resolve",
         ),
-        Some(Ok(exports)) if exports.is_empty() => Verdict::warning(
-            "mountd lists no export",
-            "add one to the server's /etc/exports, and run `exportfs -r` there",
-        ),
+        Some(Ok(exports)) if exports.is_empty() => {
+            Verdict::warning("mountd lists no export", "add one to the server's exports, and have it reload them")
+        }
         Some(Ok(exports)) => Verdict::ok(format!("mountd lists {}", counted(exports.len(), "export"))).with(
             exports.iter().map(|export| {
                 let clients =
@@ -184,7 +216,12 @@ pub fn lock_services(survey: &Survey) -> Option<Verdict> {
         None => Verdict::ok("nlockmgr and status are registered, as NFSv3 locks need"),
         Some(missing) => Verdict::warning(
             format!("{missing} is not registered, so NFSv3 locks hang or fail"),
-            "run `nfsprep doctor server` on the server's node, or mount with `-o nolock`",
+            match survey.standpoint {
+                Standpoint::Afar => {
+                    "run `nfsprep doctor server` on the server's node, or mount with `-o nolock`".to_owned()
+                }
+                _ => format!("{}, or have clients mount with `-o nolock`", restart_server(survey)),
+            },
         ),
     })
 }

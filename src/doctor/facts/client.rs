@@ -1,24 +1,22 @@
-//! The facts of a node that mounts NFS. A mount may be hung, so none is touched: its server is asked instead.
+//! The facts of a node that mounts NFS, apart from those of each mount.
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::ports::{self, HeldPort};
+use super::remotes::MountedServer;
 use super::survey::Target;
 use crate::adapters::modules::{self, Presence};
-use crate::adapters::rpc::{self, PORTMAPPER_PORT, Program, Protocol};
-use crate::adapters::rpcbind;
+use crate::adapters::rpc::{PORTMAPPER_PORT, Program, Protocol};
 use crate::adapters::systemd::Systemd;
-use crate::host::mounts::{self, MountInfo};
-use crate::host::{Host, program, sysctl};
+use crate::adapters::{nfsd, rpcbind};
+use crate::host::{Host, files, mounts, program, sysctl};
 use crate::problem::Problem;
 use crate::settings::Settings;
 
-const MAX_SERVERS: usize = 64;
+pub const UNIQUE_ID: &str = "/sys/module/nfs/parameters/nfs4_unique_id";
 
 pub struct Client {
     pub kernel_release: String,
@@ -32,29 +30,25 @@ pub struct Client {
     pub serves_nfs: bool,
     /// The ports on which statd is registered and answers.
     pub statd: Vec<HeldPort>,
-    /// Whether `mount.nfs` could start the host's statd when it first needs one.
-    pub statd_can_start: bool,
-    pub wants_no_rpcbind: bool,
+    pub host_statd: HostStatd,
+    pub settings: Settings,
+    pub host_name: String,
+    pub has_unique_id: bool,
     pub nfs3_mounts_with_locks: Vec<PathBuf>,
     pub servers: Vec<MountedServer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Remote {
-    pub address: IpAddr,
-    pub version: u32,
-    pub protocol: Protocol,
-    /// `None` where the mount left it to the usual one, or to the portmapper.
-    pub port: Option<u16>,
+/// Whether `mount.nfs` could start the host's statd when it first needs one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostStatd {
+    CanStart,
+    NotInstalled,
+    Masked,
+    /// Masked on a node that has nfsd loaded, whose server needs port 111.
+    MaskedForAServer,
 }
 
-pub struct MountedServer {
-    pub remote: Remote,
-    pub mount_points: Vec<PathBuf>,
-    pub outcome: rpc::Result<Duration>,
-}
-
-pub fn gather(host: &Host, settings: &Settings) -> Result<Client> {
+pub fn gather(host: &Host, settings: &Settings, servers: Vec<MountedServer>) -> Result<Client> {
     let local = Target::new(Ipv4Addr::LOCALHOST.into());
     let registrations = local.registrations();
     let registered = |program| registrations.iter().flatten().filter(move |entry| entry.program == program);
@@ -69,10 +63,12 @@ pub fn gather(host: &Host, settings: &Settings) -> Result<Client> {
         portmapper_answers: registrations.is_ok(),
         serves_nfs: registered(Program::NFS).next().is_some(),
         statd: ports::held(host, statd.map(|entry| entry.port).as_slice())?,
-        statd_can_start: statd_can_start(host, registrations.is_ok())?,
-        wants_no_rpcbind: settings.no_rpcbind,
+        host_statd: host_statd(host, registrations.is_ok())?,
+        settings: settings.clone(),
+        host_name: host.name.clone(),
+        has_unique_id: has_unique_id(host)?,
         nfs3_mounts_with_locks: mounts::nfs3_with_locks(host)?,
-        servers: mounted_servers(host)?,
+        servers,
     })
 }
 
@@ -89,70 +85,26 @@ fn missing_modules(host: &Host) -> Result<Vec<(&'static str, Problem)>> {
     Ok(missing)
 }
 
-fn statd_can_start(host: &Host, portmapper_answers: bool) -> Result<bool> {
-    Ok(match Systemd::of(host)? {
-        Some(systemd) => {
-            systemd.units(&["rpc-statd.service", rpcbind::SOCKET])?.iter().all(|unit| unit.load_state == "loaded")
-        }
-        None => portmapper_answers && program::find(host, "rpc.statd")?.is_some(),
-    })
-}
-
-fn mounted_servers(host: &Host) -> Result<Vec<MountedServer>> {
-    let mut servers = BTreeMap::<_, Vec<_>>::new();
-    for mount in mounts::read(host, mounts::HOST_TABLE, |kind| kind == "nfs" || kind == "nfs4")? {
-        if let Some(remote) = remote_of(&mount) {
-            servers.entry(remote).or_default().push(mount.mount_point);
-        }
-    }
-    let ask = |(remote, mount_points)| MountedServer { remote, mount_points, outcome: ping(remote) };
-    Ok(rpc::at_once(servers.into_iter().take(MAX_SERVERS), ask))
-}
-
-fn remote_of(mount: &MountInfo) -> Option<Remote> {
-    Some(Remote {
-        address: mounts::option(mount, "addr")?.parse().ok()?,
-        version: mounts::option(mount, "vers")?.split('.').next()?.parse().ok()?,
-        protocol: match mounts::option(mount, "proto")? {
-            "tcp" | "tcp6" => Protocol::Tcp,
-            "udp" | "udp6" => Protocol::Udp,
-            _ => return None,
-        },
-        port: mounts::option(mount, "port").and_then(|port| port.parse().ok()).filter(|&port| port != 0),
-    })
-}
-
-fn ping(Remote { address, version, protocol, port }: Remote) -> rpc::Result<Duration> {
-    let target = Target::new(address);
-    let registered = || {
-        let mut entries = target.registrations().ok()?.into_iter();
-        Some(
-            entries
-                .find(|entry| (entry.program, entry.version, entry.protocol) == (Program::NFS, version, protocol))?
-                .port,
-        )
+fn host_statd(host: &Host, portmapper_answers: bool) -> Result<HostStatd> {
+    let Some(systemd) = Systemd::of(host)? else {
+        let can_start = portmapper_answers && program::find(host, "rpc.statd")?.is_some();
+        return Ok(if can_start { HostStatd::CanStart } else { HostStatd::NotInstalled });
     };
-    let port = port.or_else(|| if version < 4 { registered() } else { None });
-    target.endpoint(protocol, port.unwrap_or(target.nfs_port)).ping(Program::NFS, version)
+    let units = systemd.units(&["rpc-statd.service", rpcbind::SOCKET])?;
+    Ok(match units.iter().any(|unit| unit.load_state == "masked") {
+        true if nfsd::is_registered(host)? => HostStatd::MaskedForAServer,
+        true => HostStatd::Masked,
+        false if units.iter().all(|unit| unit.load_state == "loaded") => HostStatd::CanStart,
+        false => HostStatd::NotInstalled,
+    })
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mounts_options_name_its_server() {
-        let remote = |address: &str, version, protocol, port| {
-            Some(Remote { address: address.parse().unwrap(), version, protocol, port })
-        };
-        for (options, expected) in [
-            ("vers=3,proto=udp,mountaddr=192.0.2.2,addr=192.0.2.1", remote("192.0.2.1", 3, Protocol::Udp, None)),
-            ("vers=4.2,proto=tcp6,port=2050,addr=2001:db8::1", remote("2001:db8::1", 4, Protocol::Tcp, Some(2050))),
-            ("vers=4.1,proto=tcp,port=0,addr=192.0.2.1", remote("192.0.2.1", 4, Protocol::Tcp, None)),
-            ("vers=4.1,proto=rdma,port=20049,addr=192.0.2.1", None),
-        ] {
-            let mount = MountInfo::from_line(&format!("40 1 0:40 / /mnt rw - nfs s:/a rw,{options}")).unwrap();
-            assert_eq!(remote_of(&mount), expected, "{options}");
+/// Without one, NFSv4 servers know this client by its host name alone.
+fn has_unique_id(host: &Host) -> Result<bool> {
+    for file in ["/sys/fs/nfs/net/nfs_client/identifier", UNIQUE_ID] {
+        if !["", "(null)"].contains(&files::read_if_present(host, file)?.unwrap_or_default().trim()) {
+            return Ok(true);
         }
     }
+    Ok(false)
 }

@@ -2,7 +2,13 @@
 
 pub mod client;
 pub mod inotify;
+pub mod mount_state;
 pub mod mount_trial;
+pub mod mounted;
+pub mod netboot;
+pub mod path_trial;
 pub mod ports;
+pub mod remotes;
 pub mod server;
 pub mod survey;
+pub mod threads;

@@ -1,5 +1,7 @@
 //! Whether this client may mount a path of a server.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
 use super::survey::Survey;
 use crate::adapters::rpc::mount::{self, Access};
 use crate::adapters::rpc::{self, Client, Endpoint, Program, nfs4};
@@ -15,6 +17,8 @@ pub struct Attempt {
 pub struct MountTrial {
     pub path: String,
     pub listed: Vec<mount::Export>,
+    /// This client's address on its way to the server.
+    pub own_address: Option<IpAddr>,
     pub v3: Option<rpc::Result<Attempt>>,
     pub v4: Option<rpc::Result<Attempt>>,
 }
@@ -22,16 +26,23 @@ pub struct MountTrial {
 impl MountTrial {
     pub fn run(survey: &Survey, path: &str) -> Self {
         let mountd = survey.endpoint_of(Program::MOUNTD).filter(|_| survey.serves(3));
-        // The lowest minor version, since 4.0 needs no session.
-        let minor = survey.pings.iter().filter(|ping| ping.outcome.is_ok()).filter_map(|ping| ping.minor_version).min();
+        let minor = survey.lowest_minor_version();
         let nfs = survey.endpoint_of(Program::NFS).filter(|_| survey.serves(4));
         Self {
             path: path.to_owned(),
             listed: survey.exports.iter().flatten().flatten().cloned().collect(),
+            own_address: own_address(survey.target.address),
             v3: mountd.map(|mountd| attempt(mountd, |client| mount::try_mount(client, path))),
-            v4: nfs.map(|nfs| attempt(nfs, |client| nfs4::look_up(client, minor.unwrap_or(1), path))),
+            v4: nfs.map(|nfs| attempt(nfs, |client| nfs4::look_up(client, minor, path))),
         }
     }
+}
+
+/// Connecting a UDP socket sends nothing.
+fn own_address(server: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((server, rpc::NFS_PORT)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
 }
 
 fn attempt(endpoint: Endpoint, ask: impl FnOnce(&mut Client) -> rpc::Result<Access>) -> rpc::Result<Attempt> {

@@ -1,6 +1,7 @@
 //! Who holds a port, in the words that an operator would look for it by.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -41,6 +42,16 @@ impl Owner {
         let pods = files::list(host, POD_LOGS)?;
         Ok(Self::Container { process, pod: pods.iter().find_map(|folder| pod_in(&cgroups, &files::name_of(folder))) })
     }
+}
+
+/// The pod among whose volumes the kubelet has mounted `point`.
+pub fn pod_of_volume(host: &Host, point: &Path) -> Result<Option<String>> {
+    let text = point.to_string_lossy();
+    let Some((uid, _)) = text.split_once("/pods/").and_then(|(_, rest)| rest.split_once("/volume")) else {
+        return Ok(None);
+    };
+    let named = |folder: &PathBuf| pod_in(&format!("pod{uid}"), &files::name_of(folder));
+    Ok(Some(files::list(host, POD_LOGS)?.iter().find_map(named).unwrap_or_else(|| format!("with the UID {uid}"))))
 }
 
 fn unit_in(cgroups: &str) -> Option<String> {

@@ -2,18 +2,22 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::ports::{self, HeldPort, Owner};
-use super::survey::{Survey, Target};
+use super::survey::{Standpoint, Survey, Target};
+use super::threads::{self, Work};
 use crate::adapters::lockd;
-use crate::adapters::nfsd::exports::{self, Exported};
+use crate::adapters::nfsd::exports::{self, Table};
 use crate::adapters::nfsd::release::LastUnmount;
-use crate::adapters::nfsd::{self, Access, Versions, orphans};
-use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program};
+use crate::adapters::nfsd::{self, Access, USUAL_STATE_DIR, Versions, host_server, orphans};
+use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Program, Protocol};
+use crate::adapters::serve_socket::{self, Word};
 use crate::host::process::Process;
-use crate::host::{Host, sockets, sysctl};
+use crate::host::{Host, files, sockets, sysctl};
 use crate::settings::Settings;
 
 pub struct Server {
@@ -31,7 +35,13 @@ pub struct Server {
     pub wanted_versions: Option<Versions>,
     pub lockd: Lockd,
     /// The daemon's own table, if there is a daemon.
-    pub exports: Option<Result<Vec<Exported>>>,
+    pub exports: Option<Result<Table>>,
+    pub work: Work,
+    /// What `nfsprep serve` names as obstacles, if one runs.
+    pub serve: Option<Vec<String>>,
+    /// statd's list of clients, where a container's server lacks it.
+    pub missing_statd_folder: Option<PathBuf>,
+    pub settings: Settings,
 }
 
 pub struct Threads {
@@ -58,10 +68,21 @@ pub struct Lockd {
     pub reserved_ports: Vec<RangeInclusive<u16>>,
 }
 
-pub fn gather(host: &Host, settings: &Settings) -> Result<Server> {
+pub fn gather(host: &Host, settings: &Settings, is_for_the_hosts_server: bool) -> Result<Server> {
     let daemon = nfsd::server_daemon(host)?;
     let threads = threads(host, daemon.as_ref())?;
-    let survey = Survey::take(Target::new(nfs_address(host)?.ip()));
+    let serve = serve_socket::obstacles(serve_socket::all_servers(host)?, Word::IsReady);
+    let standpoint = match serve.is_none() && (is_for_the_hosts_server || host_server::is_running(host)?) {
+        true => Standpoint::OnTheHost { is_installed: host_server::is_installed(host)? },
+        false => Standpoint::BesideAContainer,
+    };
+    let survey = Survey { standpoint, ..Survey::take(Target::new(nfs_address(host)?.ip())) };
+    let exports = daemon.as_ref().map(|daemon| exports::read(host, daemon));
+    let listed = exports.iter().flatten().next().map_or(&[][..], |table| &table.exports);
+    let work = if threads.is_some() { threads::gather(host, daemon.as_ref(), listed)? } else { Work::default() };
+    let has_its_own_state = settings.leaves_state_folder && serve.is_none() && survey.serves(3);
+    let missing_statd_folder =
+        daemon.as_ref().filter(|_| has_its_own_state).map(|daemon| missing_statd_folder(host, daemon));
     let lockd = lockd(host, &survey)?;
     let mut ports = vec![(Program::PORTMAPPER, PORTMAPPER_PORT), (Program::NFS, NFS_PORT)];
     ports.extend(survey.pings.iter().map(|ping| (ping.service.program, ping.service.port)));
@@ -71,7 +92,11 @@ pub fn gather(host: &Host, settings: &Settings) -> Result<Server> {
     ports.dedup();
     Ok(Server {
         held: ports::held(host, &ports.iter().map(|&(_, port)| port).collect::<Vec<_>>())?,
-        exports: daemon.as_ref().map(|daemon| exports::read(host, daemon)),
+        missing_statd_folder: missing_statd_folder.transpose()?.flatten(),
+        settings: settings.clone(),
+        exports,
+        work,
+        serve,
         daemon: daemon.map(|daemon| Owner::of(host, daemon)).transpose()?,
         nfsd_is_mounted_on_host: nfsd::is_mounted_on_host(host)?,
         last_unmount: LastUnmount::of_kernel(host)?,
@@ -81,6 +106,30 @@ pub fn gather(host: &Host, settings: &Settings) -> Result<Server> {
         threads,
         lockd,
     })
+}
+
+fn missing_statd_folder(host: &Host, daemon: &Process) -> Result<Option<PathBuf>> {
+    let folder = daemon.path(&format!("root{USUAL_STATE_DIR}/sm"));
+    host.in_callers_root(Duration::from_secs(10), |caller| Ok((!files::exists(caller, &folder)?).then_some(folder)))
+}
+
+/// Whether a client could mount, in as few calls as will tell: `watch` asks this at every interval.
+pub fn answers(host: &Host) -> Result<bool> {
+    if let Some(obstacles) = serve_socket::obstacles(serve_socket::all_servers(host)?, Word::IsReady) {
+        return Ok(obstacles.is_empty());
+    }
+    let target = Target::new(nfs_address(host)?.ip());
+    let registrations = target.registrations().unwrap_or_default();
+    let on_tcp = |program| {
+        registrations.iter().find(|entry| (entry.program, entry.version, entry.protocol) == (program, 3, Protocol::Tcp))
+    };
+    let pings = |program, version, port| target.endpoint(Protocol::Tcp, port).ping(program, version).is_ok();
+    if on_tcp(Program::NFS).is_some() || on_tcp(Program::MOUNTD).is_some() {
+        let is_up = |program| on_tcp(program).is_some_and(|entry| pings(program, 3, entry.port));
+        return Ok(is_up(Program::NFS) && is_up(Program::MOUNTD));
+    }
+    // The kernel's threads answer without their daemon, and then let nobody mount.
+    Ok(pings(Program::NFS, 4, NFS_PORT) && (nfsd::server_daemon(host)?.is_some() || !nfsd::may_have_threads(host)?))
 }
 
 fn threads(host: &Host, daemon: Option<&Process>) -> Result<Option<Threads>> {

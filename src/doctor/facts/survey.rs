@@ -64,8 +64,21 @@ impl Ping {
     }
 }
 
+/// Where the user stands, which decides what a cure can tell them to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standpoint {
+    Afar,
+    /// On the node of a server that runs in a container, or as `nfsprep serve`.
+    BesideAContainer,
+    /// On a host that is to run its distribution's server.
+    OnTheHost {
+        is_installed: bool,
+    },
+}
+
 #[derive(Clone, Debug)]
 pub struct Survey {
+    pub standpoint: Standpoint,
     pub target: Target,
     pub registrations: rpc::Result<Vec<Registration>>,
     /// The highest registered version of each service on each protocol, and every version of NFS, registered or not.
@@ -76,7 +89,13 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(target: Target) -> Self {
-        let mut survey = Self { target, registrations: target.registrations(), pings: Vec::new(), exports: None };
+        let mut survey = Self {
+            standpoint: Standpoint::Afar,
+            target,
+            registrations: target.registrations(),
+            pings: Vec::new(),
+            exports: None,
+        };
         survey.pings = ping_all(target, survey.services_to_ping().into_iter().map(|service| (service, None)));
         let v4 = survey.answering(Program::NFS).find(|service| service.version == 4);
         if let Some(v4) = v4 {
@@ -131,6 +150,11 @@ impl Survey {
 
     pub fn serves(&self, version: u32) -> bool {
         self.answering(Program::NFS).any(|service| service.version == version)
+    }
+
+    /// Of NFSv4. The lowest is the easiest to speak, since 4.0 needs no session.
+    pub fn lowest_minor_version(&self) -> u32 {
+        self.pings.iter().filter(|ping| ping.outcome.is_ok()).filter_map(|ping| ping.minor_version).min().unwrap_or(1)
     }
 
     pub fn lacks_only_the_nfs_registration(&self) -> bool {

@@ -23,7 +23,7 @@ pub static JOB: Recipe = Recipe {
         admit: modules::require_the_right_to_load,
         follows_mounts: true,
         condition: Some("NFSServerReady"),
-        checks: Some(examinations::SERVER),
+        checks: Some(if asked.is_for_the_hosts_server { examinations::HOST_SERVER } else { examinations::SERVER }),
         ..job
             .step(module::loaded(&modules::NAMES))
             .step(host_server::warn_of_clients_cut_off)

@@ -43,6 +43,10 @@ pub fn step(is_for_the_hosts_server: bool, hold: Option<Hold>) -> impl Step {
 
 /// A running `nfsprep serve` has made what it needs in its folder, which is not what other servers need.
 pub fn prepare_state_folder(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
+    if settings.leaves_state_folder {
+        plan.ok("state folder", "kept by the server's container");
+        return Ok(());
+    }
     if nfsd::may_have_threads(host)? && nfsd::access(host, None)?.has_owner()? {
         plan.ok("state folder", "kept by nfsprep serve");
         return Ok(());

@@ -5,7 +5,7 @@ mod slow;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use xtask::lab::{Guest, Image, NfsServer, Outcome};
+use xtask::lab::{Guest, Image, NfsServer, Outcome, RunningPod};
 
 const PREPARE: &str = "apply server --nfsd-mount transient --lockd-port 4045 --state-dir /srv/state";
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
@@ -15,13 +15,13 @@ mountd = socket.create_connection((\"127.0.0.1\", 32767))
 mountd.sendall(struct.pack(\">11I\", 0x80000028, 1, 0, 2, 100005, 3, 5, 0, 0, 0, 0))
 print(\"the last\" if mountd.makefile(\"rb\").read(65536)[0] & 0x80 else \"not the last\")'";
 
-struct Diagnosis {
+pub struct Diagnosis {
     outcome: Outcome,
     report: Value,
 }
 
 #[track_caller]
-fn doctor(guest: &Guest, arguments: &str) -> Diagnosis {
+pub fn doctor(guest: &Guest, arguments: &str) -> Diagnosis {
     Diagnosis::of(guest.nfsprep(&format!("doctor -o json {arguments}")))
 }
 
@@ -42,7 +42,7 @@ impl Diagnosis {
 
     /// All the findings that are not ok, in order, such as `problem orphans, warning nfs-udp`. The exit code agrees.
     #[track_caller]
-    fn finds(self, expected: &str) -> Self {
+    pub fn finds(self, expected: &str) -> Self {
         let faults: Vec<_> = self.findings().iter().filter(|finding| finding["status"] != "ok").collect();
         let names: Vec<_> =
             faults.iter().map(|fault| format!("{} {}", text(&fault["status"]), text(&fault["id"]))).collect();
@@ -52,11 +52,36 @@ impl Diagnosis {
         self
     }
 
+    #[track_caller]
+    fn finding(&self, id: &str) -> &Value {
+        let finding = self.findings().iter().find(|finding| finding["id"] == id);
+        finding.unwrap_or_else(|| panic!("no finding {id}\n{}", self.outcome))
+    }
+
+    /// The first command in that finding's cure.
+    #[track_caller]
+    fn cure(&self, id: &str) -> String {
+        let finding = self.finding(id);
+        let command = finding["cure"].as_str().and_then(|cure| cure.split('`').nth(1));
+        command.unwrap_or_else(|| panic!("no command in {finding:#}")).to_owned()
+    }
+
+    #[track_caller]
+    pub fn boot_line(&self) -> &str {
+        text(&self.finding("netboot")["summary"]).strip_prefix("boot with: ").expect("a line to boot with")
+    }
+
+    /// `words` are nowhere in the findings.
+    #[track_caller]
+    fn never_says(self, words: &str) -> Self {
+        assert!(!self.report["findings"].to_string().contains(words), "expected no {words:?}\n{}", self.outcome);
+        self
+    }
+
     /// `words` are in that finding's status, summary, evidence or cure.
     #[track_caller]
     fn says(self, id: &str, words: &str) -> Self {
-        let finding = self.findings().iter().find(|finding| finding["id"] == id);
-        let finding = finding.unwrap_or_else(|| panic!("no finding {id}\n{}", self.outcome));
+        let finding = self.finding(id);
         assert!(finding.to_string().contains(words), "expected {words:?} in {finding:#}");
         self
     }
@@ -95,6 +120,11 @@ impl Diagnosis {
         assert_eq!(listed("exports", export), rows("showmount -e 127.0.0.1 | awk 'NR > 1 { print $1, $2 }'"));
         self
     }
+}
+
+#[track_caller]
+fn wait_out_grace(guest: &Guest, server: &RunningPod) {
+    guest.wait_until(&format!("grep -a Y /proc/$(<{}/pid)/root/proc/fs/nfsd/v4_end_grace", server.folder));
 }
 
 fn text(value: &Value) -> &str {
@@ -142,6 +172,8 @@ fn a_pods_server_from_unprepared_to_healthy_to_dead() {
         .agrees_with_rpcinfo_and_showmount(&guest);
     assert_eq!(on_the_node.report["rpc"]["exports"].as_array().unwrap().len(), folders.len() + 3);
     guest.sh(FIRST_FRAGMENT_OF_EXPORTS).ok().is("not the last");
+    // With NFSv4 off, the server misses nothing.
+    guest.sh("rmdir /srv/state/v4recovery").ok();
     guest.nfsprep("doctor server").ok().prints("node1: no problem found").lacks("\x1b");
 
     // With these modules listed, a static binary that called getaddrinfo could crash.
@@ -154,9 +186,15 @@ fn a_pods_server_from_unprepared_to_healthy_to_dead() {
     guest.sh("showmount --no-headers -a 127.0.0.1").ok().is("");
     doctor(&guest, "--server node1 --export /srv/elsewhere")
         .finds("problem mount-v3")
-        .says("mount-v3", "access denied");
+        .says("mount-v3", "access denied")
+        .says("mount-v3", "add this client's address");
     doctor(&guest, "--server 127.0.0.1 --export /").finds("problem mount-v3").says("mount-v3", "/mnt/nfsshare");
 
     guest.sh("kill -KILL $(pidof rpc.statd)").ok();
     doctor(&guest, "server").finds("problem dead-registration").says("dead-registration", "status is registered");
+
+    guest.sh("mkdir /srv/share/sub /mnt/sub; mount -o vers=3,nolock 127.0.0.1:/mnt/nfsshare/sub /mnt/sub").ok();
+    doctor(&guest, "--mount /mnt/sub --write").finds("");
+    guest.sh("rmdir /srv/share/sub").ok();
+    doctor(&guest, "--mount /mnt/sub").finds("problem mount-stale");
 }

@@ -16,9 +16,9 @@ const IDLE: Duration = Duration::from_secs(720);
 const WARM_UP_PASSES: u32 = 100;
 const PASSES: u32 = 1000;
 
-struct Footprint {
-    resident_mib: f64,
-    threads: f64,
+pub struct Footprint {
+    pub resident_mib: f64,
+    pub threads: f64,
     descriptors: f64,
 }
 
@@ -95,7 +95,7 @@ fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
 }
 
 /// A pass opens descriptors and a thread for a moment, so each figure is the least of many looks.
-fn footprint(guest: &Guest, pod: &RunningPod) -> Footprint {
+pub fn footprint(guest: &Guest, pod: &RunningPod) -> Footprint {
     let least = |look: &str| {
         let looks = format!("for _ in {{1..40}}; do {look}; sleep .01; done");
         number(guest, &format!("cd /proc/$(<{}/pid); {looks} | sort -n | head -1", pod.folder))

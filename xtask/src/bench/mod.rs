@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: the release binary against its targets. `docs/performance.md` has the method.
 
 mod agent;
+mod mounts;
 mod samples;
 mod serve;
 mod speed;
@@ -25,6 +26,8 @@ pub enum Part {
     Load,
     /// The memory and CPU of watch
     Watch,
+    /// Doctor and watch with many mounts, some of them hung
+    Mounts,
     /// How long clients stall at a crash, an update and a cold restart of serve
     Stalls,
     /// From the start of serve to the first mount, and how that and a reload grow with the exports
@@ -48,6 +51,7 @@ pub fn run(parts: &[Part]) -> Result<()> {
             Part::Apply => speed::first_and_ready(&guest(), &mut targets),
             Part::Load => speed::under_load(&guest(), &mut targets),
             Part::Watch => agent::measure(&guest(), &mut targets),
+            Part::Mounts => mounts::measure(guest(), &mut targets),
             Part::Stalls => serve::stalls::at_restarts(&serve::site(&binary)?, &mut targets),
             Part::Start => serve::start::measure(&serve::site(&binary)?, &mut targets),
             Part::Failover => serve::stalls::at_a_failover(&binary, &mut targets),

@@ -36,6 +36,20 @@ impl Site {
             .volume("/srv/state", "/var/lib/nfs")
     }
 
+    /// Starts a `serve` named `afar` in a network of its own, at 10.8.0.1 and 10.8.0.3, so that the guest itself can be
+    /// the client. That is 10.8.0.2, and gets its rpcbind back.
+    #[track_caller]
+    pub fn serve_from_afar<'a>(&'a self, change: impl FnOnce(Pod<'a>) -> Pod<'a>, arguments: &str) -> RunningPod<'a> {
+        self.sh("echo '10.8.0.2 node1' >>/lab/root/etc/hosts; echo '10.8.0.1 afar' >>/etc/hosts").ok();
+        let server = change(self.pod("afar").no_host_network()).spawn(&format!("nfsprep serve {arguments}"));
+        server.wait_for("serving NFS");
+        self.sh("pid=$(<pods/afar/pid); ip link add front type veth peer name back netns $pid
+                 ip address add 10.8.0.2/24 dev front; ip link set front up; systemctl start rpcbind
+                 nsenter -n -t $pid sh -ec 'for n in 1 3; do ip address add 10.8.0.$n/24 dev back; done; ip link set back up'")
+            .ok();
+        server
+    }
+
     #[track_caller]
     pub fn client(&self, script: &str) -> Outcome {
         self.sh(&on_the_client(script))

@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# The client's account: its condition, Events, and the start-up taint.
+# The client's account: its conditions, Events, and the start-up taint.
 resources:
   - ../base
 nameSuffix: -client
@@ -17,7 +17,7 @@ patches:
           name: account
           expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:.*nfsprep-client')
       - {op: replace, path: /spec/variables/0/expression, value: "'nfsprep/not-ready'"}
-      - {op: replace, path: /spec/variables/1/expression, value: "['NFSClientReady']"}
+      - {op: replace, path: /spec/variables/1/expression, value: "['NFSClientReady', 'NFSMountsHealthy']"}
   - target: {kind: ValidatingAdmissionPolicyBinding}
     patch: |
       - {op: replace, path: /spec/policyName, value: nfsprep-client}

@@ -1,5 +1,6 @@
 //! Each case is a sound set of facts with one thing broken, and all the findings that are then not ok.
 
+mod mounts;
 mod network;
 mod node;
 
@@ -17,7 +18,10 @@ fn faults(findings: &[Finding]) -> String {
 #[test]
 fn the_manual_explains_every_id_that_belongs_to_no_job() {
     let page = include_str!("../../../../docs/troubleshooting.md");
-    for id in [vec![readiness::PREFLIGHT], ids(GATHERING), ids(NAME), ids(FROM_AFAR), ids(MOUNT)].concat() {
+    for id in
+        [vec![readiness::PREFLIGHT], ids(GATHERING), ids(NAME), ids(FROM_AFAR), ids(MOUNT), ids(PATH), ids(NETBOOT)]
+            .concat()
+    {
         assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
     }
 }

@@ -6,7 +6,7 @@ use crate::adapters::rpc::portmap::Registration;
 use crate::adapters::rpc::{Error, Program, Protocol};
 use crate::doctor::checks::{FROM_AFAR, MOUNT, SERVICES};
 use crate::doctor::facts::mount_trial::{Attempt, MountTrial};
-use crate::doctor::facts::survey::{Ping, Survey, Target};
+use crate::doctor::facts::survey::{Ping, Standpoint, Survey, Target};
 use crate::report::finding::judge;
 
 fn answered(service: Registration) -> Ping {
@@ -29,6 +29,7 @@ pub fn v3_server() -> Survey {
         |(program, version, port)| Protocol::BOTH.map(|protocol| Registration { program, version, protocol, port });
     let registrations: Vec<_> = services.into_iter().flat_map(on_both).collect();
     Survey {
+        standpoint: Standpoint::Afar,
         target: Target::new([192, 0, 2, 1].into()),
         pings: registrations.iter().copied().map(answered).collect(),
         registrations: Ok(registrations),
@@ -108,7 +109,7 @@ fn a_refusal_counts_only_from_a_reserved_port() {
     for (path, v3, v4, expected, cure) in [
         ("/mnt/nfsshare", unreserved(Access::Granted), None, "", ""),
         ("/mnt/nfsshare", unreserved(Access::Denied), None, "could-not-tell mount-v3", "sudo"),
-        ("/mnt/nfsshare/a", reserved(Access::Denied), None, "problem mount-v3", "this client's address"),
+        ("/mnt/nfsshare/a", reserved(Access::Denied), None, "problem mount-v3", "is on the export's list"),
         ("/mnt/nfsshare2", reserved(Access::Denied), None, "problem mount-v3", "not exported"),
         ("/", reserved(Access::Denied), None, "problem mount-v3", "real path, such as /mnt/nfsshare"),
         ("/", unreserved(Access::Denied), None, "could-not-tell mount-v3", "real path, such as /mnt/nfsshare"),
@@ -118,8 +119,54 @@ fn a_refusal_counts_only_from_a_reserved_port() {
         ("/a", None, reserved(Access::WrongSecurity), "could-not-tell mount-v4", "sec="),
         ("/a", Some(Err(Error::TimedOut)), None, "could-not-tell mount-v3", "log"),
     ] {
-        let findings = judge(MOUNT, &MountTrial { path: path.into(), listed: share(), v3, v4 });
+        let findings = judge(
+            MOUNT,
+            &MountTrial { path: path.into(), listed: share(), own_address: Some([192, 0, 2, 7].into()), v3, v4 },
+        );
         assert_eq!(faults(&findings), expected, "{findings:#?}");
         assert!(findings[0].verdict.cure.as_deref().unwrap_or_default().contains(cure), "{findings:#?}");
+    }
+}
+
+#[test]
+fn only_a_client_that_is_not_on_the_list_is_told_to_join_it() {
+    let (on_it, not_on_it, unknown) = ("this client is on", "add this client's address", "check that");
+    for (clients, expected) in [
+        ("", on_it),
+        ("192.0.2.7", on_it),
+        ("nas 192.0.2.0/24", on_it),
+        ("192.0.0.0/255.255.0.0", on_it),
+        ("192.0.2.8 192.0.3.0/24 2001:db8::/32", not_on_it),
+        ("192.0.2.8 *.lan", unknown),
+    ] {
+        let listed =
+            vec![Export { path: "/a".into(), clients: clients.split_whitespace().map(str::to_owned).collect() }];
+        let v3 = Some(Ok(Attempt { access: Access::Denied, from_reserved_port: true }));
+        let trial = MountTrial { path: "/a/b".into(), listed, own_address: Some([192, 0, 2, 7].into()), v3, v4: None };
+        let cure = judge(MOUNT, &trial).remove(0).verdict.cure.unwrap();
+        assert!(cure.starts_with(expected), "{clients}: {cure}");
+    }
+}
+
+#[test]
+fn a_cure_fits_where_the_user_stands() {
+    let no_nfs = || v3_server().dead(Program::NFS).unregistered(&[Program::NFS, Program::MOUNTD]);
+    let broken = [
+        no_nfs(),
+        no_nfs().without_portmapper(Error::BadReply("noise".into())),
+        v3_server().unregistered(&[Program::NFS]),
+        v3_server().unregistered(&[Program::LOCKD]),
+        v3_server().dead(Program::MOUNTD),
+    ];
+    for (standpoint, misfits) in [
+        (Standpoint::BesideAContainer, ["doctor server", "systemctl", "apt-get"]),
+        (Standpoint::OnTheHost { is_installed: false }, ["doctor server", "rpcbind`", "pod"]),
+    ] {
+        for survey in broken.clone().map(|survey| Survey { standpoint, ..survey }) {
+            let findings = [SERVICES, FROM_AFAR].into_iter().flat_map(|table| judge(table, &survey));
+            for cure in findings.filter_map(|finding| finding.verdict.cure) {
+                assert!(!misfits.iter().any(|misfit| cure.contains(misfit)), "{standpoint:?}: {cure}");
+            }
+        }
     }
 }

@@ -2,18 +2,21 @@ use std::time::Duration;
 
 use super::faults;
 use super::network::v3_server;
-use crate::adapters::nfsd::exports::Exported;
+use crate::adapters::nfsd::exports::{Exported, Table};
 use crate::adapters::nfsd::release::LastUnmount;
 use crate::adapters::rpc::{self, Error, Program, Protocol};
 use crate::doctor::checks::{CLIENT, INOTIFY, RPCBIND, SERVER, judge_report};
-use crate::doctor::facts::client::{Client, MountedServer, Remote};
+use crate::doctor::facts::client::{Client, HostStatd};
 use crate::doctor::facts::inotify::{Amount, Inotify, Use};
 use crate::doctor::facts::ports::{HeldPort, Owner};
+use crate::doctor::facts::remotes::{MountedServer, Remote};
 use crate::doctor::facts::server::{Lockd, Server, Threads};
+use crate::doctor::facts::threads::Work;
 use crate::host::process::Process;
 use crate::problem::Problem;
 use crate::report::finding::judge;
 use crate::report::{Item, ItemStatus, Mode, Recorder, Report};
+use crate::settings::Settings;
 
 fn process() -> Process {
     Process { pid: 77, name: "daemon".into() }
@@ -31,8 +34,14 @@ fn held(port: u16, owner: Owner) -> Vec<HeldPort> {
     vec![HeldPort { port, protocol: Protocol::Tcp, owner, is_exposed: true }]
 }
 
-fn export(file_system: &str, has_fsid: bool) -> Option<anyhow::Result<Vec<Exported>>> {
-    Some(Ok(vec![Exported { path: "/a".into(), client: "*".into(), has_fsid, file_system: file_system.into() }]))
+fn export(file_system: &str, has_fsid: bool) -> Option<anyhow::Result<Table>> {
+    let export = Exported {
+        fsid: has_fsid.then(|| "0".into()),
+        file_system: file_system.into(),
+        can_be_exported: file_system != "overlay",
+        ..Exported::default()
+    };
+    Some(Ok(Table { exports: vec![export], unwalkable_root: Some("overlay".into()) }))
 }
 
 fn threads(versions: &str, are_abandoned: bool) -> Option<Threads> {
@@ -55,7 +64,15 @@ fn server() -> Server {
         last_unmount: LastUnmount::StopsThreads,
         lockd: lockd(4045, 4045),
         exports: export("ext4", false),
+        work: Work { tracks_clients: true, ..Work::default() },
+        serve: None,
+        missing_statd_folder: None,
+        settings: Settings::with(&[]),
     }
+}
+
+fn with_v4() -> Server {
+    Server { threads: threads("3,4", false), wanted_versions: None, exports: export("ext4", true), ..server() }
 }
 
 #[test]
@@ -71,8 +88,15 @@ fn each_fault_of_a_servers_node_has_its_finding() {
         (Server { survey: without(&[Program::LOCKD]), ..server() }, "problem lock-services"),
         (Server { nfsd_is_mounted_on_host: true, ..server() }, "warning host-nfsd-mount"),
         (Server { nfsd_is_mounted_on_host: true, daemon: Some(on_the_host()), ..server() }, ""),
-        (Server { threads: threads("3,4", false), ..server() }, "problem versions-overwritten"),
-        (Server { threads: threads("3,4", false), wanted_versions: None, ..server() }, ""),
+        (Server { wanted_versions: "3".parse().ok(), ..with_v4() }, "problem versions-overwritten"),
+        (with_v4(), ""),
+        (Server { exports: export("ext4", false), ..with_v4() }, "problem nfs4-root"),
+        (Server { work: Work::default(), ..with_v4() }, "warning client-tracking"),
+        (Server { work: Work::default(), ..server() }, ""),
+        (Server { work: Work { grace: Some(Duration::ZERO), ..Work::default() }, ..server() }, "warning grace"),
+        (Server { exports: export("overlay", false), ..server() }, "problem export-file-system"),
+        (Server { serve: Some(Vec::new()), ..server() }, ""),
+        (Server { serve: Some(vec!["mountd is stopped".into()]), ..server() }, "problem serve"),
         (Server { last_unmount: LastUnmount::LeavesThreads, ..server() }, "warning host-nfsd-mount"),
         (Server { last_unmount: LastUnmount::StopsThreadsIfUpdated, ..server() }, ""),
         (Server { lockd: lockd(41234, 0), ..server() }, "warning lockd-port"),
@@ -113,8 +137,10 @@ fn client() -> Client {
         portmapper_answers: false,
         serves_nfs: false,
         statd: Vec::new(),
-        statd_can_start: true,
-        wants_no_rpcbind: false,
+        host_statd: HostStatd::CanStart,
+        settings: Settings::with(&[]),
+        host_name: "node1".into(),
+        has_unique_id: false,
         nfs3_mounts_with_locks: Vec::new(),
         servers: Vec::new(),
     }
@@ -127,11 +153,14 @@ fn each_fault_of_a_client_has_its_finding() {
         missing_modules: names.iter().map(|&name| (name, Problem::not_ready("absent", "Load it."))).collect(),
         ..client()
     };
-    let masked = || Client { statd_can_start: false, ..client() };
+    let masked = || Client { host_statd: HostStatd::Masked, ..client() };
     let locking = |client| Client { nfs3_mounts_with_locks: vec!["/mnt".into()], ..client };
     let mounting = |outcome: rpc::Result<Duration>| {
         let remote = Remote { address: [192, 0, 2, 1].into(), version: 4, protocol: Protocol::Tcp, port: None };
-        Client { servers: vec![MountedServer { remote, mount_points: vec!["/mnt".into()], outcome }], ..client() }
+        Client {
+            servers: vec![MountedServer { remote, mount_points: vec!["/mnt".into()], outcome, lock_fault: None }],
+            ..client()
+        }
     };
     for (facts, expected) in [
         (client(), ""),
@@ -144,14 +173,20 @@ fn each_fault_of_a_client_has_its_finding() {
         (lacking(&["nfsv3"]), "warning client-kernel"),
         (lacking(&["nfs", "nfsv3", "nfsv4"]), "problem client-kernel"),
         (masked(), "warning client-locks"),
-        (Client { wants_no_rpcbind: true, ..masked() }, ""),
-        (locking(Client { wants_no_rpcbind: true, ..masked() }), "problem client-locks"),
+        (Client { settings: Settings::with(&["--no-rpcbind"]), ..masked() }, ""),
+        (locking(Client { settings: Settings::with(&["--no-rpcbind"]), ..masked() }), "problem client-locks"),
         (locking(client()), "problem client-locks"),
         (locking(Client { statd: held(32765, on_the_host()), ..client() }), ""),
         (locking(Client { statd: held(32765, in_a_pod()), ..masked() }), "warning client-locks"),
         (Client { portmapper: held(111, on_the_host()), ..client() }, "warning port-111-open"),
         (Client { portmapper: held(111, in_a_pod()), serves_nfs: true, ..client() }, ""),
         (mounting(Ok(Duration::ZERO)), ""),
+        (Client { host_name: "raspberrypi".into(), ..client() }, ""),
+        (
+            Client { host_name: "localhost.localdomain".into(), ..mounting(Ok(Duration::ZERO)) },
+            "warning client-identity",
+        ),
+        (Client { host_name: "ubuntu".into(), has_unique_id: true, ..mounting(Ok(Duration::ZERO)) }, ""),
         (mounting(Err(Error::TimedOut)), "problem mounted-servers"),
     ] {
         let findings = judge(CLIENT, &facts);
@@ -191,7 +226,7 @@ fn a_jobs_finding_follows_check() {
         recorder.item(Item::new(item, "limit", Some("1"), "2"));
         let mut report = Report::new(Mode::Check, None);
         report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));
-        let findings = judge_report(&report);
+        let findings = judge_report(&report, &Settings::with(&[]));
         assert_eq!(faults(&findings), expected);
         assert!(cure.is_none_or(|cure| findings[0].verdict.cure.as_ref().unwrap().starts_with(cure)), "{findings:?}");
     }

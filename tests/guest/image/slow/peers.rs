@@ -9,12 +9,13 @@ fn libnfs_writes_lists_and_reads_and_is_held_to_the_exports() {
     let guest = Guest::start(Image::Debian13Extras);
     guest.import_server_image();
     serve_share(&guest, "", "--allow 127.0.0.1");
-    guest.sh("head -c 100000 /dev/urandom >sent").ok();
-    for version in [3, 4] {
+    // Over NFSv4, libnfs 5 ignores the largest write that a server takes, and fails against Debian's own too.
+    for (version, bytes) in [(3, 3_000_000), (4, 200_000)] {
+        guest.sh(&format!("head -c {bytes} /dev/urandom >sent")).ok();
         let url = |host: &str, file: &str| format!("'nfs://{host}/srv/share{file}?version={version}'");
         let file = format!("/over-v{version}");
         guest.sh(&format!("nfs-cp sent {}; cmp sent /srv/share{file}", url("127.0.0.1", &file))).ok();
-        guest.sh(&format!("nfs-ls {}", url("127.0.0.1", ""))).ok().prints(&format!("100000 over-v{version}"));
+        guest.sh(&format!("nfs-ls {}", url("127.0.0.1", ""))).ok().prints(&format!("{bytes} over-v{version}"));
         guest.sh(&format!("nfs-cat {} | cmp sent", url("127.0.0.1", &file))).ok();
         // From the guest's other address, which is no allowed client.
         guest.sh(&format!("nfs-cat {}", url("10.0.2.15", &file))).fails();

@@ -62,10 +62,11 @@ fn the_gate_lifts_only_its_taint_and_only_when_ready_and_then_keeps_quiet() {
         editor.join().unwrap().ok().stdout.trim().parse::<usize>().unwrap()
     });
     wait_for_condition(&cluster, "NFSClientReady=True");
+    wait_for_condition(&cluster, "NFSMountsHealthy=True");
     let lifted = node();
-    // With the API server's own taint for a new Node, and the two conditions that were there.
+    // With the API server's own taint for a new Node, and the three conditions that were there.
     assert_eq!(lifted["spec"]["taints"].as_array().unwrap().len(), edits + 1, "{lifted}");
-    assert_eq!(lifted["status"]["conditions"].as_array().unwrap().len(), edits + 2, "{lifted}");
+    assert_eq!(lifted["status"]["conditions"].as_array().unwrap().len(), edits + 3, "{lifted}");
 
     // Passes that find nothing new make no request.
     let requests = || {

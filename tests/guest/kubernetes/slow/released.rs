@@ -15,6 +15,8 @@ fn released_bases_and_values_render_as_they_did() {
     let cluster = Cluster::start();
     cluster.sh(GATED).ok();
     let rendered = RENDERED.replace(":0.1.0\"", &format!(":{VERSION}\""));
+    // The one difference: the accounts that may write the client's condition may also write that of its mounts.
+    let rendered = rendered.replace("'NFSClientReady'", "'NFSClientReady', 'NFSMountsHealthy'");
     let released: BTreeMap<String, Vec<Value>> = serde_json::from_str(&rendered).unwrap();
     for (command, then) in released {
         assert_eq!(cluster.objects(&command), then, "{command}");

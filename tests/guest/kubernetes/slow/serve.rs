@@ -46,7 +46,7 @@ fn clients_notice_no_update_no_bad_update_and_no_kill_and_an_end_is_an_end() {
     wait_for_restarted_server(&cluster);
     one_pod_serves_and_no_client_noticed();
 
-    cluster.sh(&format!("{KUBECTL} delete daemonset nfs --cascade foreground")).ok();
+    cluster.sh(&format!("{KUBECTL} delete daemonset nfs --cascade=foreground")).ok();
     guest.sh("pgrep -x nfsd").exits(1);
     guest.sh("ss -Hlntu | grep -E ':(111|2049|4045|32765|32767) '").exits(1);
     guest.sh("grep -E 'POSIX|DELEG' /proc/locks | grep \":$(stat -c %i /srv/share/lock3) \"").exits(1);

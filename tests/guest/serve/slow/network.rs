@@ -20,8 +20,11 @@ fn a_diskless_guest_boots_and_runs_on_through_a_crash_and_an_update() {
     let command = "nfsprep serve / --export-root /mnt/os --allow 10.7.0.0/24 --options no_root_squash --take-over";
     let old = start(&pod("old"), command);
 
+    let diagnosis = crate::doctor::doctor(&site.guest, "--server 10.7.0.1 --export / --netboot").finds("");
+    assert_eq!(diagnosis.boot_line(), "root=/dev/nfs nfsroot=10.7.0.1:/,vers=3,tcp rw ip=dhcp");
     let pi = Guest::diskless(Image::Debian12Nfs, &lan, 2, "10.7.0.1:/");
-    pi.sh("findmnt -no SOURCE,FSTYPE / | xargs; cat /proc/1/comm; ls /sys/block").is("10.7.0.1:/ nfs\nsystemd");
+    pi.sh("findmnt -no SOURCE,FSTYPE / | xargs; cat /proc/1/comm; ls /sys/block | grep -v loop")
+        .is("10.7.0.1:/ nfs\nsystemd");
     pi.sh(&format!("({RUN_PROGRAMS}) >/run/rounds 2>/run/errors &")).ok();
     let sum = site.sh("sha256sum /usr/bin/ls").ok().stdout;
     let runs_on = |word: &str| {
@@ -40,6 +43,9 @@ fn a_diskless_guest_boots_and_runs_on_through_a_crash_and_an_update() {
     stop(&old);
     runs_on("updated");
     site.cold_starts().is("1");
+
+    drop(pi);
+    Guest::diskless(Image::Debian12Nfs, &lan, 2, "10.7.0.1:/,vers=3,tcp").sh("cat /lab/word").is("updated");
 }
 
 #[test]

@@ -97,6 +97,8 @@ fn a_volume_can_be_detached_after_its_export_is_removed_and_after_a_stop() {
     site.wait_until_ready(&server);
     detach(&site, "a");
     site.guest.wait_until("grep ' 07:01:' /proc/locks");
+    // So the next restart tells it too.
+    site.sh("ls /srv/state/sm").is("client");
 
     // The client's mount keeps lockd's thread, and Linux 6.1 would then keep this lock.
     stop(&server).lacks("may keep");

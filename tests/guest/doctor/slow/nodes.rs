@@ -1,6 +1,6 @@
 use xtask::lab::{Cluster, Guest, Image, NfsServer};
 
-use super::{Diagnosis, PREPARE, doctor, doctor_without_root, long_folders};
+use crate::doctor::{AS_NOBODY, Diagnosis, PREPARE, doctor, doctor_without_root, long_folders, wait_out_grace};
 
 const WATCH: &str = "watch load-nfsd --nfsd-mount transient --stop-orphans --interval 2s";
 const THREADS_RUN: &str = "pgrep -x nfsd";
@@ -88,8 +88,9 @@ fn servers_that_are_set_up_otherwise() {
     let sessions_only = "exportfs -r; rpc.nfsd -N 3 -N 4.0 -V 4.1 -V 4.2 -G 10 -L 10 2; rpc.mountd -N 2 -N 3";
     guest.sh("mkdir -p /srv/share/inside").ok();
     let server = guest.nfs_server().exports(secure).daemons(sessions_only).start();
+    wait_out_grace(&guest, &server);
     doctor(&guest, "server --nfs-versions 4.1,4.2")
-        .finds("")
+        .finds("warning client-tracking")
         .serves(&["4.1", "4.2"])
         .says("re-export", "/mnt/nfsshare *");
     doctor(&guest, "--server 127.0.0.1 --export /inside").finds("").says("mount-v4", "may mount");
@@ -102,8 +103,9 @@ fn servers_that_are_set_up_otherwise() {
     guest.sh("sysctl fs.nfs.nlm_tcpport=40000 fs.nfs.nlm_udpport=40000").ok();
     let daemons = NfsServer::V3.replace("-u -N 4", "-U -V 4 -V 4.0").replace("-N 4 ", "");
     let server = guest.nfs_server().daemons(&daemons).start();
+    wait_out_grace(&guest, &server);
     doctor(&guest, "server")
-        .finds("problem load-nfsd, problem versions-overwritten, warning lockd-port, warning nfs-udp")
+        .finds("problem load-nfsd, problem versions-overwritten, warning lockd-port, warning nfs-udp, warning client-tracking")
         .serves(&["3", "4.0", "4.1", "4.2"])
         .says("lockd-port", "ephemeral");
 
@@ -190,6 +192,7 @@ fn a_client_and_its_hung_mount() {
     guest.sh("timeout -s KILL 3 stat /mnt/hung").exits(137);
     Diagnosis::of(guest.pod().nfsprep("doctor client server -o json"))
         .says("mounted-servers", "\"problem\"")
+        .says("mount-hung", "its server does not answer")
         .says("ensure-nfs", "\"ok\"")
         .says("inotify-instances", "\"ok\"");
     doctor(&guest, "load-nfsd --state-dir /mnt/hung/state --timeout 15s").says("load-nfsd", "could-not-tell");
@@ -201,8 +204,8 @@ fn inotify_hoarders_and_servers_that_talk_nonsense() {
     doctor(&guest, "client").finds("problem ensure-nfs, warning client-locks");
 
     guest.nfsprep("tune-inotify").ok();
-    guest.put("/usr/local/bin/hoarder", include_str!("hoarder.py"));
-    guest.sh(&format!("{} hoarder &>hoarder.log &", super::AS_NOBODY)).ok();
+    guest.put("/usr/local/bin/hoarder", include_str!("../hoarder.py"));
+    guest.sh(&format!("{} hoarder &>hoarder.log &", AS_NOBODY)).ok();
     guest.wait_until("grep full hoarder.log");
     doctor(&guest, "tune-inotify")
         .finds("problem inotify-instances")
@@ -210,7 +213,7 @@ fn inotify_hoarders_and_servers_that_talk_nonsense() {
         .says("inotify-watches", "has 1024 of 524288")
         .says("inotify-watches", "hoarder (PID");
 
-    guest.put("/usr/local/bin/nonsense", include_str!("nonsense.py"));
+    guest.put("/usr/local/bin/nonsense", include_str!("../nonsense.py"));
     guest.sh("nonsense &>nonsense.log &").ok();
     guest.wait_until("grep listening nonsense.log");
     for reason in ["closed before it ended", "larger than 4 MiB", "bad reply", "timed out"] {
@@ -220,7 +223,17 @@ fn inotify_hoarders_and_servers_that_talk_nonsense() {
     }
     guest.sh("rm -f /etc/resolv.conf").ok();
     doctor(&guest, "--server nowhere.invalid").finds("could-not-tell server-name");
-    for arguments in ["", "client --server nas", "--export /a", "--server nas:/a", "--server nas --export a"] {
+    for arguments in [
+        "",
+        "client --server nas",
+        "--export /a",
+        "--server nas:/a",
+        "--server nas --export a",
+        "--write",
+        "client --write",
+        "--server nas --netboot",
+        "client --mount /",
+    ] {
         guest.nfsprep(&format!("doctor {arguments}")).exits(2);
     }
 }

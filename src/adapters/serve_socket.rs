@@ -1,4 +1,4 @@
-//! The socket on which `serve` answers `health` and a successor. It is abstract, so it needs no writable folder and
+//! The socket on which `serve` answers `health`, doctor and a successor. It is abstract, so it needs no writable folder and
 //! reaches across the containers of one network. Such a socket has no permissions: its name ends in a random
 //! number, so nobody can take it first, and each end hangs up on a peer that is not root.
 
@@ -11,8 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
-use super::view;
-use crate::host::files;
+use crate::host::{Host, files};
+
+const PREFIX: &str = "nfsprep/serve/";
+/// Longer than `serve` waits for a check of its own.
+const FOR_AN_ANSWER: Duration = Duration::from_secs(12);
 
 /// Each is one byte. An older `serve` must understand a newer one, so none ever changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +42,7 @@ impl Word {
 
 /// A container's processes share a mount namespace, and the main thread of its `serve` never leaves that.
 fn own_prefix() -> Result<String> {
-    Ok(format!("nfsprep/serve/{}/", std::fs::metadata("/proc/self/ns/mnt").context("reading /proc")?.ino()))
+    Ok(format!("{PREFIX}{}/", std::fs::metadata("/proc/self/ns/mnt").context("reading /proc")?.ino()))
 }
 
 pub fn listen() -> Result<(UnixListener, String)> {
@@ -50,11 +53,33 @@ pub fn listen() -> Result<(UnixListener, String)> {
 }
 
 /// A line to each `serve` of this container, or of this bare host.
-pub fn own_servers() -> Result<Vec<Line>> {
-    let (prefix, table) =
-        (own_prefix()?, files::read_if_present(&view::host()?, "/proc/net/unix")?.unwrap_or_default());
+pub fn own_servers(host: &Host) -> Result<Vec<Line>> {
+    servers_under(host, &own_prefix()?)
+}
+
+/// A line to each `serve` of this network.
+pub fn all_servers(host: &Host) -> Result<Vec<Line>> {
+    servers_under(host, PREFIX)
+}
+
+/// What the servers name as obstacles, or nothing if one of them has none: one that has handed over may still run
+/// beside its successor. `None` if there is no server.
+pub fn obstacles(servers: Vec<Line>, question: Word) -> Option<Vec<String>> {
+    let mut obstacles = Vec::new();
+    for line in servers {
+        match line.ask(question) {
+            Ok(its) if its.is_empty() => return Some(its),
+            Ok(its) => obstacles.extend(its),
+            Err(_) => obstacles.push("nfsprep serve does not answer".to_owned()),
+        }
+    }
+    (!obstacles.is_empty()).then_some(obstacles)
+}
+
+fn servers_under(host: &Host, prefix: &str) -> Result<Vec<Line>> {
+    let table = files::read_if_present(host, "/proc/net/unix")?.unwrap_or_default();
     let mut names: Vec<&str> = table.lines().filter_map(|row| Some(row.split_once(" @")?.1)).collect();
-    names.retain(|name| name.starts_with(&prefix));
+    names.retain(|name| name.starts_with(prefix));
     names.sort_unstable();
     names.dedup();
     Ok(names.into_iter().filter_map(Line::to).collect())
@@ -93,9 +118,9 @@ impl Line {
     }
 
     /// The obstacles that it names.
-    pub fn ask(mut self, question: Word, patience: Duration) -> io::Result<Vec<String>> {
+    fn ask(mut self, question: Word) -> io::Result<Vec<String>> {
         self.say(question);
-        self.0.set_read_timeout(Some(patience))?;
+        self.0.set_read_timeout(Some(FOR_AN_ANSWER))?;
         let mut answer = String::new();
         self.0.read_to_string(&mut answer)?;
         let mut lines: Vec<String> = answer.lines().map(str::to_owned).collect();

@@ -1,0 +1,104 @@
+//! The NFS mounts of this node. Any of them may be hung, so only [`probe`] ever touches one.
+
+pub mod probe;
+pub mod prober;
+mod statistics;
+
+use std::collections::HashSet;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::statistics::Statistics;
+use crate::host::mounts::{self, MountInfo};
+use crate::host::{Host, files};
+
+/// As many as the kernel follows.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct NfsMount {
+    pub info: MountInfo,
+    /// An automounter unmounts it once nobody has touched it for a while.
+    pub is_automounted: bool,
+    pub statistics: Statistics,
+}
+
+pub fn is_nfs(file_system: &str) -> bool {
+    file_system == "nfs" || file_system == "nfs4"
+}
+
+/// Those that are not covered by another at the same place.
+pub fn list(host: &Host) -> Result<Vec<NfsMount>> {
+    let table = mounts::read(host, mounts::HOST_TABLE, |kind| is_nfs(kind) || kind == "autofs")?;
+    let (mut ours, automounters): (Vec<_>, Vec<_>) = table.into_iter().partition(|mount| is_nfs(&mount.fs_type));
+    let mut places = HashSet::new();
+    ours.reverse();
+    ours.retain(|mount| places.insert(mount.mount_point.clone()));
+    ours.reverse();
+    let mount = |info: MountInfo| NfsMount {
+        is_automounted: automounters.iter().any(|above| above.mnt_id == info.pid),
+        statistics: Statistics::default(),
+        info,
+    };
+    let mut mounts: Vec<_> = ours.into_iter().map(mount).collect();
+    read_statistics(host, &mut mounts)?;
+    Ok(mounts)
+}
+
+pub fn read_statistics(host: &Host, mounts: &mut [NfsMount]) -> Result<()> {
+    if !mounts.is_empty() {
+        let mut by_place = statistics::read(host)?;
+        mounts.iter_mut().for_each(|mount| mount.statistics = by_place.remove(mount.point()).unwrap_or_default());
+    }
+    Ok(())
+}
+
+/// `path` with its links followed up to where it enters an NFS mount, and the mount that it then lies on.
+pub fn locate(host: &Host, path: &Path) -> Result<(PathBuf, MountInfo)> {
+    let table = mounts::read(host, mounts::HOST_TABLE, |_| true)?;
+    let is_on_nfs = |path: &Path| mounts::containing(&table, path).is_some_and(|mount| is_nfs(&mount.fs_type));
+    let (mut walked, mut rest, mut links) = (PathBuf::new(), std::path::absolute(path)?, 0);
+    while let Some(step) = rest.clone().components().next() {
+        rest = rest.components().skip(1).collect();
+        match step {
+            Component::ParentDir => _ = walked.pop(),
+            step => walked.push(step),
+        }
+        if !is_on_nfs(&walked) && files::link_metadata(host, &walked)?.is_some_and(|found| found.is_symlink()) {
+            links += 1;
+            ensure!(links <= MOST_LINKS, "{} has too many links", path.display());
+            rest = files::link_target(host, &walked)?.unwrap_or_default().join(rest);
+            walked.pop();
+        }
+    }
+    let mount = mounts::containing(&table, &walked).with_context(|| format!("{} lies on no mount", path.display()))?;
+    Ok((walked, mount.clone()))
+}
+
+impl NfsMount {
+    pub fn point(&self) -> &Path {
+        &self.info.mount_point
+    }
+
+    /// `SERVER:/PATH`, as it was mounted.
+    pub fn source(&self) -> String {
+        let source = mounts::unescape(self.info.mount_source.as_deref().unwrap_or_default());
+        source.display().to_string()
+    }
+
+    /// The server's name, and the path on it.
+    pub fn server_and_path(&self) -> (String, String) {
+        let source = self.source();
+        let (server, path) = source.split_once(":/").unwrap_or((&source, ""));
+        (server.to_owned(), format!("/{path}"))
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        mounts::option(&self.info, name)
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.info.super_options.contains_key(flag) || self.info.mount_options.contains_key(flag)
+    }
+}

@@ -1,0 +1,142 @@
+//! Touches folders that may hang. That is left to a [`prober`], a process of its own: a thread of ours that waited
+//! where no signal reaches it would keep nfsprep from exiting, and its mount from being unmounted.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::prober;
+use crate::host::process::{self, Process};
+use crate::host::{Host, program};
+
+/// Each has a thread in the prober.
+const AT_ONCE: usize = 256;
+/// A prober ends by itself long before, unless it cannot even start.
+const FOR_A_PROBER: Duration = Duration::from_secs(40);
+const FOR_ITS_END: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Task {
+    /// `statfs`, and a `stat` that goes to the server.
+    Look,
+    /// Also whether this user may read it.
+    Read,
+    /// Also whether its file system lets a change begin, which a frozen one does not. Nothing is changed.
+    BeginAChange,
+    /// Also creates, writes, locks and removes one file.
+    Write,
+}
+
+pub struct Target {
+    pub path: PathBuf,
+    /// Of its file system, as `MAJOR:MINOR`.
+    pub device: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// The walk to it, which may also cross other file systems.
+    #[default]
+    Reach,
+    Stat,
+    Read,
+    BeginAChange,
+    Create,
+    Write,
+    Lock,
+    Remove,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    #[default]
+    Silent,
+    Failed(i32),
+    Done,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// The last that began.
+    pub step: Step,
+    pub outcome: Outcome,
+    pub seen: Option<Seen>,
+    /// The file of [`Task::Write`], unless it is known to be gone.
+    pub leftover: Option<String>,
+    /// Whom the server made that file's owner.
+    pub written_as: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub device: String,
+    pub owner: u32,
+    pub group: u32,
+    pub mode: u32,
+    pub links: u32,
+}
+
+/// An answer for each target. A file system on which an earlier prober is still stuck is silent without being touched.
+pub fn run(host: &Host, task: Task, targets: &[Target]) -> Result<Vec<Answer>> {
+    let mut answers = vec![Answer::default(); targets.len()];
+    let stuck = if targets.is_empty() { HashSet::new() } else { devices_with_a_stuck_prober(host)? };
+    let mut open: Vec<_> = targets.iter().zip(&mut answers).collect();
+    open.retain(|(target, _)| !stuck.contains(&target.device));
+    for batch in open.chunks_mut(AT_ONCE) {
+        host.ensure_in_time("the mounts")?;
+        let heard = ask(task, batch.iter().map(|(target, _)| *target)).context("probing the mounts")?;
+        batch.iter_mut().zip(heard).for_each(|((_, answer), heard)| **answer = heard);
+    }
+    Ok(answers)
+}
+
+fn ask<'a>(task: Task, targets: impl Iterator<Item = &'a Target>) -> Result<Vec<Answer>> {
+    let (ours, its) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(FOR_A_PROBER))?;
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(prober::NAME).arg(serde_json::to_string(&task)?);
+    targets.for_each(|target| _ = command.arg(&target.device).arg(&target.path));
+    // It shares no stream with us, which a reader of our output would wait for, and no Ctrl-C, so that it cleans up.
+    command.stdin(Stdio::null()).stdout(OwnedFd::from(its)).stderr(Stdio::null()).process_group(0);
+    let child = command.env_clear().current_dir("/").spawn()?;
+    drop(command);
+    let mut line = String::new();
+    let heard = BufReader::new(ours).read_line(&mut line);
+    reap(child)?;
+    heard?;
+    serde_json::from_str(&line).context("the prober ended without an answer")
+}
+
+fn reap(mut child: Child) -> Result<()> {
+    let started = Instant::now();
+    while child.try_wait()?.is_none() {
+        if started.elapsed() > FOR_ITS_END {
+            program::reap_later(child);
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+/// A prober that has tried to end lives on in its stuck threads, which are named for their devices.
+fn devices_with_a_stuck_prober(host: &Host) -> Result<HashSet<String>> {
+    let us = nix::unistd::geteuid().as_raw();
+    let mut devices = HashSet::new();
+    for prober in process::all(host)?.into_iter().filter(|process| process.name == prober::NAME) {
+        if prober.users(host)?.first() == Some(&us) && prober.read(host, "status")?.contains("\nState:\tZ") {
+            for thread in prober.threads(host)? {
+                devices.extend(Process::with_pid(host, thread.pid)?.map(|thread| thread.name));
+            }
+        }
+    }
+    Ok(devices)
+}

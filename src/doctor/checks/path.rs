@@ -1,0 +1,120 @@
+//! Judges whether this user can read, and write, at one path of a mount that works.
+
+use nix::errno::Errno;
+
+use crate::adapters::nfs_mounts::probe::{Answer, Outcome, Seen, Step};
+use crate::doctor::facts::mount_state::State;
+use crate::doctor::facts::path_trial::PathTrial;
+use crate::input::quote;
+use crate::report::finding::Verdict;
+
+const READ: u32 = 0o4;
+const WRITE_AND_ENTER: u32 = 0o3;
+
+pub fn reading(trial: &PathTrial) -> Option<Verdict> {
+    let (path, answer) = (trial.path.display(), &trial.reading);
+    Some(match (State::of(answer), answer.outcome) {
+        (State::Fine, _) => Verdict::ok(format!("{path} can be read")),
+        (State::Stale, _) => Verdict::problem(
+            format!("{path} is stale: it was removed or replaced on the server, while its mount works"),
+            "leave that folder and enter it again by its name; restart what has it open",
+        ),
+        (State::Silent, _) => Verdict::problem(
+            format!("{path} does not answer, although the top of its mount does"),
+            "run `nfsprep doctor server` on the server: a disk or a mount under that folder may hang",
+        ),
+        (_, Outcome::Failed(number)) => match Errno::from_raw(number) {
+            Errno::EACCES | Errno::EPERM => denied(trial, answer.seen.as_ref(), READ, "read"),
+            errno => Verdict::problem(format!("{path} cannot be reached: {}", errno.desc()), "check the path"),
+        },
+        _ => return None,
+    })
+}
+
+pub fn writing(trial: &PathTrial) -> Option<Verdict> {
+    let answer = trial.writing.as_ref()?;
+    let verdict = match answer.outcome {
+        Outcome::Done => written(trial, answer),
+        Outcome::Silent if answer.step == Step::Lock => Verdict::problem(
+            format!("a lock on a file in {} hangs", trial.path.display()),
+            "if the server has just restarted, wait for its grace period to end. If not, let its lockd through the firewall",
+        ),
+        Outcome::Silent => Verdict::problem(
+            format!("writing in {} hangs, while reading works", trial.path.display()),
+            "run `nfsprep doctor server` on the server: its disk may be frozen, or it may be in its grace period",
+        ),
+        Outcome::Failed(number) => not_written(trial, answer, Errno::from_raw(number)),
+    };
+    Some(
+        verdict
+            .with(answer.leftover.iter().map(|file| format!("remove {file}, if it is there once the server answers"))),
+    )
+}
+
+fn written(trial: &PathTrial, answer: &Answer) -> Verdict {
+    let verdict = Verdict::ok(format!("a file in {} was written, locked and removed", trial.path.display()));
+    let other_owner = answer.written_as.filter(|owner| *owner != trial.user);
+    verdict.with(other_owner.map(|owner| {
+        let option = if trial.user == 0 { "root_squash" } else { "all_squash" };
+        format!("the server made user {owner} its owner, as {option} does")
+    }))
+}
+
+fn not_written(trial: &PathTrial, answer: &Answer, errno: Errno) -> Verdict {
+    let (path, mount) = (trial.path.display(), &trial.mount);
+    let cannot = |cause: &str, cure: String| Verdict::problem(format!("{path} cannot be written: {cause}"), cure);
+    match (answer.step, errno) {
+        (Step::Lock, _) => Verdict::problem(
+            format!("a file in {path} can be written, but not locked: {}", errno.desc()),
+            "a re-export takes no locks, and NFSv3 needs statd at both ends. Where locks need not reach other clients, mount \
+             NFSv3 with `-o nolock`",
+        ),
+        (_, Errno::EROFS) if mount.has("ro") => cannot(
+            "it is mounted read-only here",
+            format!(
+                "run `mount -o remount,rw {}`; in a pod, take `readOnly` off the volume",
+                quote(&mount.point().to_string_lossy())
+            ),
+        ),
+        (_, Errno::EROFS) => cannot(
+            "the export is read-only",
+            "give this client `rw` in the server's exports, and check that the disk there is not read-only".into(),
+        ),
+        (_, Errno::ENOSPC) => cannot("the server's disk is full", "free some space or some inodes on it".into()),
+        (_, Errno::EDQUOT) => cannot("a quota on the server is used up", "raise it, or remove files".into()),
+        (_, Errno::EACCES | Errno::EPERM) => denied(trial, answer.seen.as_ref(), WRITE_AND_ENTER, "written"),
+        _ => cannot(errno.desc(), "read the server's log, and `dmesg` there".into()),
+    }
+}
+
+/// `bits` are those of a mode that would allow it.
+fn denied(trial: &PathTrial, seen: Option<&Seen>, bits: u32, verb: &str) -> Verdict {
+    let (path, user) = (trial.path.display(), trial.user);
+    let Some(Seen { owner, group, mode, .. }) = seen else {
+        return Verdict::problem(
+            format!("{path} cannot be reached: user {user} may not enter a folder above it"),
+            "ask about that folder instead",
+        );
+    };
+    let shift = match (*owner == user, trial.groups.contains(group)) {
+        (true, _) => 6,
+        (false, true) => 3,
+        (false, false) => 0,
+    };
+    let (cause, cure) = if user == 0 && mode & bits != bits {
+        (
+            "the export has root_squash, so the server takes root for nobody".to_owned(),
+            "run as the folder's owner, or open the folder to the export's anonuid. `no_root_squash` also cures it, and \
+             gives this client root on those files",
+        )
+    } else if user != 0 && (mode >> shift) & bits != bits {
+        (format!("its permissions do not allow user {user}"), "change its owner or its mode, or run as its owner")
+    } else {
+        (
+            format!("its permissions allow user {user}, and the server still refuses"),
+            "on the server, look for all_squash or manage-gids, an ACL, an immutable folder, or SELinux",
+        )
+    };
+    Verdict::problem(format!("{path} cannot be {verb}: {cause}"), cure)
+        .with([format!("it belongs to {owner}:{group}, with the mode {mode:04o}")])
+}

@@ -1,0 +1,87 @@
+use nix::errno::Errno;
+
+use super::faults;
+use crate::adapters::nfs_mounts::probe::{Answer, Outcome, Seen, Step};
+use crate::adapters::nfs_mounts::{NfsMount, Statistics};
+use crate::doctor::checks::{PATH, judge_mounts};
+use crate::doctor::facts::mount_state::State;
+use crate::doctor::facts::mounted::Mounted;
+use crate::doctor::facts::path_trial::PathTrial;
+use crate::doctor::facts::remotes::LockFault;
+use crate::host::mounts::MountInfo;
+use crate::report::finding::judge;
+
+fn mount(options: &str) -> NfsMount {
+    let line = format!("40 1 0:40 / /mnt/a;b rw,nosuid - nfs nas:/my\\040data {options},vers=3,addr=192.0.2.1");
+    NfsMount { info: MountInfo::from_line(&line).unwrap(), is_automounted: false, statistics: Statistics::default() }
+}
+
+fn mounted(state: State, options: &str) -> Mounted {
+    Mounted {
+        mount: mount(options),
+        state,
+        waiting: Vec::new(),
+        server_fault: None,
+        lock_fault: None,
+        mounting_again: None,
+        pods: Default::default(),
+        log: Vec::new(),
+    }
+}
+
+#[test]
+fn each_fault_of_a_mount_has_its_finding() {
+    let resending = |requests, retransmissions| {
+        let statistics = Statistics { requests, retransmissions, ..Statistics::default() };
+        Mounted { mount: NfsMount { statistics, ..mount("rw") }, ..mounted(State::Fine, "rw") }
+    };
+    for (facts, expected) in [
+        (mounted(State::Fine, "rw,hard"), ""),
+        (mounted(State::OutOfReach, "ro,soft"), ""),
+        (mounted(State::Fine, "rw,softerr"), "warning mount-soft"),
+        (mounted(State::Stale, "rw"), "problem mount-stale"),
+        (mounted(State::Silent, "rw"), "problem mount-hung"),
+        (mounted(State::Stuck, "rw"), "problem mount-hung"),
+        (mounted(State::Refused(Errno::EACCES), "rw"), "problem mount-refused"),
+        (Mounted { lock_fault: Some(LockFault::NotRegistered), ..mounted(State::Fine, "rw") }, "problem mount-locks"),
+        (resending(10, 9), ""),
+        (resending(10_000, 100), ""),
+        (resending(1000, 30), "warning mount-retransmissions"),
+    ] {
+        assert_eq!(faults(&judge_mounts(&vec![facts])), expected);
+    }
+}
+
+#[test]
+fn a_remount_keeps_the_options_and_the_paths_stay_text() {
+    let cure = judge_mounts(&vec![mounted(State::Stale, "ro,timeo=7")]).pop().unwrap().verdict.cure.unwrap();
+    let words = shlex::split(cure.split('`').nth(1).unwrap()).unwrap().join("|");
+    assert_eq!(words, "umount|-l|/mnt/a;b|&&|mount|-t|nfs|-o|nosuid,ro,timeo=7,vers=3|nas:/my data|/mnt/a;b");
+}
+
+#[test]
+fn many_broken_mounts_make_few_findings_that_name_them_all() {
+    let findings = judge_mounts(&Vec::from_iter((0..50).map(|_| mounted(State::Silent, "rw"))));
+    assert_eq!((findings.len(), format!("{findings:?}").matches("is hung").count()), (11, 50));
+}
+
+#[test]
+fn a_write_that_fails_is_told_from_its_look_alikes() {
+    for (user, mode, options, errno, cause) in [
+        (0, 0o755, "rw", Errno::EACCES, "root_squash"),
+        (0, 0o777, "rw", Errno::EPERM, "the server still refuses"),
+        (1000, 0o755, "rw", Errno::EACCES, "do not allow user 1000"),
+        (1000, 0o775, "rw", Errno::EACCES, "the server still refuses"),
+        (0, 0o755, "rw", Errno::EROFS, "the export is read-only"),
+        (0, 0o755, "ro", Errno::EROFS, "mounted read-only here"),
+        (0, 0o755, "rw", Errno::ENOSPC, "disk is full"),
+    ] {
+        let seen = Some(Seen { group: 50, mode, links: 2, ..Seen::default() });
+        let reading = Answer { outcome: Outcome::Done, seen, ..Answer::default() };
+        let writing = Some(Answer { step: Step::Create, outcome: Outcome::Failed(errno as i32), ..reading.clone() });
+        let trial = PathTrial { path: "/mnt".into(), mount: mount(options), user, groups: vec![50], reading, writing };
+        let findings = judge(PATH, &trial);
+        assert_eq!(faults(&findings), "problem mount-write");
+        assert!(findings[1].verdict.summary.contains(cause), "{findings:?}");
+    }
+}

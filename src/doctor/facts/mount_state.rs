@@ -1,0 +1,132 @@
+//! Whether each NFS mount works: what a probe finds, and who waits for it. `watch` asks this too.
+
+use anyhow::Result;
+use nix::errno::Errno;
+
+use crate::adapters::nfs_mounts::probe::{self, Answer, Outcome, Step, Target, Task};
+use crate::adapters::nfs_mounts::{self, NfsMount};
+use crate::host::process;
+use crate::host::tasks::{self, STUCK_AFTER, Waiting};
+use crate::host::{Host, mounts};
+
+/// In the names of the functions in which a client waits for its server.
+pub const OF_THE_CLIENT: [&str; 4] = ["nfs_", "nfs3_", "nfs4_", "rpc_wait"];
+const OF_WRITING_BACK: [&str; 3] = ["nfs_wb_", "file_flush", "file_fsync"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Fine,
+    Stale,
+    /// Not even a `stat` comes back.
+    Silent,
+    /// A `stat` works, and programs are stuck on it all the same.
+    Stuck,
+    Refused(Errno),
+    /// This user may not walk to it, or another mount covers it.
+    OutOfReach,
+}
+
+pub struct MountState {
+    pub mount: NfsMount,
+    pub state: State,
+    pub waiting: Vec<Waiting>,
+}
+
+impl State {
+    pub fn of(answer: &Answer) -> Self {
+        match (answer.outcome, answer.step) {
+            (Outcome::Silent, _) => Self::Silent,
+            // The server goes on answering for a removed folder for as long as something there has it open.
+            (Outcome::Done, _) if answer.seen.as_ref().is_some_and(|seen| seen.links == 0) => Self::Stale,
+            (Outcome::Done, _) => Self::Fine,
+            (Outcome::Failed(number), step) => match (Errno::from_raw(number), step) {
+                (Errno::ESTALE, _) | (Errno::ENOENT, Step::Stat) => Self::Stale,
+                // What a soft mount gives in place of hanging.
+                (Errno::EIO | Errno::ETIMEDOUT, _) => Self::Silent,
+                (_, Step::Reach) => Self::OutOfReach,
+                (errno, _) => Self::Refused(errno),
+            },
+        }
+    }
+}
+
+/// Only the mounts that `may_touch` are probed.
+pub fn gather(
+    host: &Host,
+    mut mounts: Vec<NfsMount>,
+    may_touch: impl Fn(&NfsMount) -> bool,
+) -> Result<Vec<MountState>> {
+    let target = |mount: &NfsMount| Target { path: mount.point().to_owned(), device: mount.info.majmin.clone() };
+    let targets: Vec<_> = mounts.iter().filter(|mount| may_touch(mount)).map(target).collect();
+    let mut answers = probe::run(host, Task::Look, &targets)?.into_iter();
+    nfs_mounts::read_statistics(host, &mut mounts)?;
+    let state = |mount: NfsMount| {
+        let state = match may_touch(&mount).then(|| answers.next()).flatten() {
+            Some(Answer { seen: Some(seen), .. }) if seen.device != mount.info.majmin => State::OutOfReach,
+            Some(answer) => State::of(&answer),
+            None => State::Fine,
+        };
+        MountState { mount, state, waiting: Vec::new() }
+    };
+    let mut states: Vec<_> = mounts.into_iter().map(state).collect();
+    if states.iter().any(MountState::is_suspect) {
+        find_the_waiting(host, &mut states)?;
+    }
+    Ok(states)
+}
+
+impl MountState {
+    fn is_suspect(&self) -> bool {
+        self.state == State::Silent || self.mount.statistics.may_be_waiting()
+    }
+}
+
+/// A server whose disk is frozen answers every probe, so only the programs that wait for it show that.
+fn find_the_waiting(host: &Host, states: &mut [MountState]) -> Result<()> {
+    let mut earlier = tasks::waiting(host, &process::all(host)?)?;
+    earlier.retain(|task| task.function_with(&OF_THE_CLIENT).is_some());
+    if earlier.is_empty() {
+        return Ok(());
+    }
+    host.pause("the programs that wait for NFS", STUCK_AFTER)?;
+    let mut later: Vec<_> = states.iter().map(|state| state.mount.clone()).collect();
+    nfs_mounts::read_statistics(host, &mut later)?;
+    for earlier in earlier {
+        let Some(task) = earlier.again().filter(|task| task.function_with(&OF_THE_CLIENT).is_some()) else { continue };
+        for place in waited_for(host, &task, states) {
+            let state = &mut states[place];
+            // A task also wakes to send its request again.
+            if !task.has_run_since(&earlier) || later[place].statistics.work() == state.mount.statistics.work() {
+                state.state = if state.state == State::Fine { State::Stuck } else { state.state };
+                state.waiting.push(task.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The places of the mounts that `task` may be waiting for. The kernel does not say, so the surest sign decides, and
+/// one that cannot be read is no sign.
+fn waited_for(host: &Host, waiting: &Waiting, states: &[MountState]) -> Vec<usize> {
+    let task = &waiting.task;
+    let device = |entry: String| Some(mounts::device_name(task.identity_of(host, &entry).ok()??.0));
+    let of_its_call = waiting.first_argument().and_then(|number| device(format!("fd/{number}")));
+    let descriptors = task.descriptors(host).unwrap_or_default().into_iter().map(|(number, _)| format!("fd/{number}"));
+    let held: Vec<_> = descriptors.chain(["cwd".into(), "root".into()]).filter_map(device).collect();
+    let in_sight = mounts::of_process(host, task, nfs_mounts::is_nfs).unwrap_or_default();
+    let writes_back = waiting.function_with(&OF_WRITING_BACK).is_some();
+
+    let sees = |state: &MountState| in_sight.iter().any(|mount| mount.majmin == state.mount.info.majmin);
+    let signs: [&dyn Fn(&MountState) -> bool; 6] = [
+        &|state| of_its_call.as_ref() == Some(&state.mount.info.majmin),
+        &|state| state.state == State::Silent && held.contains(&state.mount.info.majmin),
+        &|state| writes_back && sees(state) && state.mount.statistics.unsent_bytes > 0,
+        &|state| state.state == State::Silent && sees(state),
+        &|state| held.contains(&state.mount.info.majmin),
+        &sees,
+    ];
+    let showing = |sign: &dyn Fn(&MountState) -> bool| {
+        Vec::from_iter((0..states.len()).filter(|&place| states[place].is_suspect() && sign(&states[place])))
+    };
+    signs.into_iter().map(showing).find(|places| !places.is_empty()).unwrap_or_default()
+}

@@ -1,0 +1,28 @@
+//! What this user can do at one path of an NFS mount.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::adapters::nfs_mounts::NfsMount;
+use crate::adapters::nfs_mounts::probe::{self, Answer, Step, Target, Task};
+use crate::host::Host;
+
+pub struct PathTrial {
+    pub path: PathBuf,
+    pub mount: NfsMount,
+    pub user: u32,
+    pub groups: Vec<u32>,
+    pub reading: Answer,
+    /// With `--write`, if the path can be reached.
+    pub writing: Option<Answer>,
+}
+
+pub fn run(host: &Host, path: PathBuf, mount: NfsMount, writes: bool) -> Result<PathTrial> {
+    let target = [Target { path: path.clone(), device: mount.info.majmin.clone() }];
+    let reading = probe::run(host, Task::Read, &target)?.remove(0);
+    let writing = (writes && reading.step == Step::Read).then(|| probe::run(host, Task::Write, &target)).transpose()?;
+    let groups = nix::unistd::getgroups()?.into_iter().chain([nix::unistd::getegid()]).map(u32::from).collect();
+    let user = nix::unistd::geteuid().as_raw();
+    Ok(PathTrial { path, mount, user, groups, reading, writing: writing.and_then(|mut answers| answers.pop()) })
+}

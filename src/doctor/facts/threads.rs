@@ -1,0 +1,87 @@
+//! The kernel's server at work: threads that are stuck, its grace period, and whether it remembers its clients.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::adapters::nfs_mounts::probe::{self, Outcome, Target, Task};
+use crate::adapters::nfsd::exports::Exported;
+use crate::adapters::nfsd::{self, Access};
+use crate::host::process::{self, Process};
+use crate::host::tasks::{self, STUCK_AFTER, Waiting};
+use crate::host::{Host, kernel_log, mounts};
+
+/// In the names of the functions that wait for a file system to be thawed.
+pub const OF_A_FREEZE: [&str; 3] = ["percpu_rwsem_wait", "sb_start_write", "want_write"];
+
+#[derive(Default)]
+pub struct Work {
+    pub threads: usize,
+    pub stuck: Vec<Waiting>,
+    /// The exports that they wait for, each with a place on the host of its file system.
+    pub stuck_on: Vec<(String, String)>,
+    /// What is left of NFSv4's grace period, during it.
+    pub grace: Option<Duration>,
+    /// Whether a daemon keeps the list of NFSv4 clients.
+    pub tracks_clients: bool,
+}
+
+pub fn gather(host: &Host, daemon: Option<&Process>, exports: &[Exported]) -> Result<Work> {
+    let (mut threads, mut has_nfsdcld) = (Vec::new(), false);
+    for process in process::all(host)? {
+        match process.name.as_str() {
+            "nfsd" if process.is_a_kernel_thread(host)? => threads.push(process),
+            "nfsdcld" => has_nfsdcld |= process.is_roots(host)? && process.is_in_our_network(host)?,
+            _ => {}
+        }
+    }
+    let stuck = stuck(host, &threads)?;
+    // Before nfsdcld, the kernel ran a helper of the host's for each client.
+    let tracking = kernel_log::messages(host, |text| text.starts_with("NFSD: ") && text.contains("tracking"));
+    Ok(Work {
+        stuck_on: if stuck.is_empty() { Vec::new() } else { stuck_on(host, exports)? },
+        grace: grace(host, daemon, &threads)?,
+        tracks_clients: has_nfsdcld || tracking.last().is_some_and(|line| line.contains("UMH")),
+        threads: threads.len(),
+        stuck,
+    })
+}
+
+fn stuck(host: &Host, threads: &[Process]) -> Result<Vec<Waiting>> {
+    let mut waiting = tasks::waiting(host, threads)?;
+    if !waiting.is_empty() {
+        host.pause("nfsd's threads", STUCK_AFTER)?;
+        waiting.retain(|earlier| earlier.again().is_some_and(|now| !now.has_run_since(earlier)));
+    }
+    Ok(waiting)
+}
+
+/// A probe of a frozen file system stays until the thaw, so there is none where only one is exported.
+fn stuck_on(host: &Host, exports: &[Exported]) -> Result<Vec<(String, String)>> {
+    let mut targets: Vec<_> =
+        exports.iter().map(|export| Target { path: export.folder.clone(), device: export.device.clone() }).collect();
+    targets.sort_by(|one, other| one.device.cmp(&other.device));
+    targets.dedup_by(|one, other| one.device == other.device);
+    if targets.len() > 1 {
+        let mut answers = probe::run(host, Task::BeginAChange, &targets)?.into_iter();
+        targets.retain(|_| answers.next().is_some_and(|answer| answer.outcome == Outcome::Silent));
+    }
+    let on_the_host = mounts::read(host, mounts::HOST_TABLE, |_| true)?;
+    let is_stuck = |export: &&Exported| targets.iter().any(|target| target.device == export.device);
+    let with_its_place = |export: &Exported| {
+        let mount = on_the_host.iter().find(|mount| mount.majmin == export.device);
+        (export.path.clone(), mount.map_or(&export.folder, |mount| &mount.mount_point).display().to_string())
+    };
+    let mut found: Vec<_> = exports.iter().filter(is_stuck).map(with_its_place).collect();
+    found.dedup();
+    Ok(found)
+}
+
+/// It runs from when the threads started. Those of another network's server are older, or end it sooner.
+fn grace(host: &Host, daemon: Option<&Process>, threads: &[Process]) -> Result<Option<Duration>> {
+    let Access::Open(control) = nfsd::access(host, daemon)? else { return Ok(None) };
+    let Some(length) = control.grace_in_force()? else { return Ok(None) };
+    let ages = threads.iter().map(|thread| thread.age(host)).collect::<Result<Vec<_>>>()?;
+    let passed = ages.into_iter().flatten().filter(|age| *age < length).max().unwrap_or(length);
+    Ok(Some(length - passed))
+}

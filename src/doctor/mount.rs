@@ -1,0 +1,46 @@
+//! `doctor --mount`: the mount that holds a path, as the caller sees it. It needs no rights, and enters no host.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::checks::{self, MOUNT_PATH, NotGathered};
+use super::facts::{mounted, path_trial};
+use super::report::Diagnosis;
+use crate::adapters::nfs_mounts;
+use crate::host::Host;
+use crate::problem::Problem;
+use crate::report::finding::{Finding, Verdict, ids, judge};
+use crate::stop::Stop;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+pub fn examine_mount(path: &Path, writes: bool) -> Diagnosis {
+    let findings = examine(path, writes).unwrap_or_else(|error| {
+        let skipped = [ids(checks::EACH_MOUNT), ids(checks::PATH)].concat();
+        judge(checks::GATHERING, &NotGathered { problem: Problem::of(&error), skipped })
+    });
+    Diagnosis { subject: path.display().to_string(), findings, rpc: None }
+}
+
+fn examine(path: &Path, writes: bool) -> Result<Vec<Finding>> {
+    let host = &Host::here(&Stop::never(), LONGEST_WAIT)?;
+    let (path, holder) = nfs_mounts::locate(host, path)?;
+    let mut mounts = nfs_mounts::list(host)?;
+    mounts.retain(|mount| mount.info.mnt_id == holder.mnt_id);
+    let Some(mount) = mounts.first().cloned() else {
+        let (path, above) = (path.display(), holder.mount_point.display());
+        let verdict = Verdict::problem(
+            format!("{path} is on no NFS mount, but on the {} at {above}", holder.fs_type),
+            "check the path. If a mount there fails, `nfsprep doctor --server HOST --export PATH` says why",
+        );
+        return Ok(vec![Finding { id: MOUNT_PATH, verdict }]);
+    };
+    let (mounts, _) = mounted::gather(host, mounts)?;
+    let mut findings = checks::judge_mounts(&mounts);
+    if !mounts.iter().any(mounted::Mounted::is_broken) {
+        findings.extend(judge(checks::PATH, &path_trial::run(host, path, mount, writes)?));
+    }
+    Ok(findings)
+}

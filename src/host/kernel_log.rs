@@ -1,0 +1,17 @@
+//! What `dmesg` shows.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::OpenOptionsExt;
+
+use super::Host;
+
+/// The messages that `is_wanted`, oldest first. The log only ever adds evidence, so one that may not be read is empty.
+pub fn messages(_: &Host, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let Ok(log) = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/kmsg") else {
+        return Vec::new();
+    };
+    // Its end is an error: "try again".
+    let records = BufReader::new(log).lines().map_while(Result::ok);
+    records.filter_map(|record| Some(record.split_once(';')?.1.to_owned())).filter(|text| is_wanted(text)).collect()
+}

@@ -1,0 +1,66 @@
+//! Asks at each interval whether NFS works, on a host thread of its own. It changes nothing, and no job waits for it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use tokio::sync::watch::Sender;
+use tokio::time::sleep;
+
+use super::status::Status;
+use crate::engine::{Job, Monitor};
+use crate::host::{Approach, Worker};
+use crate::report::vitals::{Health, Vitals};
+use crate::settings::Settings;
+use crate::stop::Stop;
+
+pub fn start(jobs: &[Arc<Job>], settings: &Settings, stop: &Stop, status: Sender<Status>) -> Result<()> {
+    // A chroot shows none of the host's mounts or processes.
+    let on_the_host = jobs.iter().filter(|job| job.approach(settings) == Approach::Namespaces);
+    let monitors: Vec<Monitor> = on_the_host.filter_map(|job| job.checks?.monitor).collect();
+    if monitors.is_empty() {
+        return Ok(());
+    }
+    let (worker, stop) = (Worker::spawn(Approach::Namespaces, stop)?, stop.clone());
+    let (interval, timeout) = (settings.interval, settings.timeout);
+    tokio::spawn(async move {
+        let mut last_complaint = String::new();
+        loop {
+            let (mut vitals, mut complaint) = (Vitals::default(), String::new());
+            for &monitor in &monitors {
+                let mut more = vitals.clone();
+                match worker.call(Instant::now() + timeout, move |host| monitor(host, &mut more).map(|()| more)).await {
+                    Ok(more) => vitals = more,
+                    Err(error) => complaint = format!("{error:#}"),
+                }
+            }
+            if stop.is_requested() {
+                return;
+            }
+            if !complaint.is_empty() && complaint != last_complaint {
+                tracing::warn!("cannot tell whether NFS works: {complaint}");
+            }
+            last_complaint = complaint;
+            status.send_modify(|status| {
+                log_changes(&status.vitals, &vitals);
+                status.vitals = vitals;
+            });
+            sleep(interval).await;
+        }
+    });
+    Ok(())
+}
+
+fn log_changes(before: &Vitals, now: &Vitals) {
+    match (before.server_answers, now.server_answers) {
+        (Some(true), Some(false)) => tracing::warn!("this node's NFS server no longer answers"),
+        (Some(false), Some(true)) => tracing::info!("this node's NFS server answers"),
+        _ => {}
+    }
+    for (health, line) in now.news_since(before.mounts.as_deref().unwrap_or_default()) {
+        match health {
+            Health::Fine => tracing::info!("NFS mounts are {line}"),
+            _ => tracing::warn!("NFS mounts are {line}. `nfsprep doctor client` says why."),
+        }
+    }
+}

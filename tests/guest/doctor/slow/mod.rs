@@ -1,0 +1,5 @@
+mod cures;
+mod mounts;
+mod netboot;
+mod nodes;
+mod servers;
