@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use clap_complete::Shell;
-use nfsprep::cli::Cli;
+use nfsprep::cli::{Cli, help};
 
 fn main() -> Result<()> {
     let folder = PathBuf::from(env::args_os().nth(1).context("name the folder to write to")?);
@@ -18,7 +18,7 @@ fn main() -> Result<()> {
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut Cli::command(), "nfsprep", &completions)?;
     }
-    clap_mangen::generate_to(Cli::command(), &man)?;
+    clap_mangen::generate_to(help::tailor(Cli::command()), &man)?;
     let status = Command::new("gzip").args(["--best", "--no-name", "--force", "--recursive"]).arg(man).status()?;
     ensure!(status.success(), "gzip failed");
     Ok(())

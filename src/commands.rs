@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::adapters::nfs_mounts::prober;
 use crate::agent::gate;
-use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Shorthand};
+use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Names, Shorthand};
 use crate::doctor::{self, Diagnosis, Question};
 use crate::engine::{Engine, Job};
 use crate::exit::Exit;
@@ -17,17 +17,35 @@ use crate::log::{self, spinner, termination};
 use crate::report::{Mode, Report};
 use crate::settings::{Format, OnFailure, Settings};
 use crate::stop::Stop;
-use crate::{agent, serve, watch};
+use crate::{agent, serve, status, watch};
 
 enum Task {
     OnePass(Mode, Vec<Arc<Job>>),
-    Revert { mode: Mode, jobs: Vec<Arc<Job>>, stay: bool },
+    Revert {
+        mode: Mode,
+        jobs: Vec<Arc<Job>>,
+        stay: bool,
+    },
     Watch(Vec<Arc<Job>>),
     ExamineNode(Vec<Arc<Job>>),
+    /// `check`, or `doctor`, of the jobs that were applied.
+    OnTheApplied {
+        is_doctor: bool,
+    },
+    Status,
     Serve(Box<serve::Config>),
-    Health { live: bool },
-    ExamineServer { host: String, export: Option<String>, netboot: bool },
-    ExamineMount { path: PathBuf, write: bool },
+    Health {
+        live: bool,
+    },
+    ExamineServer {
+        host: String,
+        export: Option<String>,
+        netboot: bool,
+    },
+    ExamineMount {
+        path: PathBuf,
+        write: bool,
+    },
 }
 
 pub fn run() -> Exit {
@@ -53,19 +71,24 @@ pub fn run() -> Exit {
 }
 
 fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
+    let is_a_revert = matches!(cli.command, Command::Revert { .. });
+    let is_unnamed = |names: &Names| names.names.is_empty() && configured.is_empty();
     let select = |names: &[Name]| {
         let names = if names.is_empty() { &configured } else { names };
-        ensure!(
-            !names.is_empty(),
-            "name a job or a role, or set `jobs` in the configuration file. The names are: {}",
-            Name::choices()
-        );
-        Ok(jobs::select(names, &cli.settings))
+        ensure!(!names.is_empty(), name_a_job());
+        let jobs = jobs::select(names, &cli.settings);
+        // What is undone is in the journals, whatever the settings say.
+        if !is_a_revert {
+            jobs::ensure_consistent(&jobs, &cli.settings)?;
+        }
+        Ok(jobs)
     };
     let apply = |names: &[Name], DryRun { dry_run }| anyhow::Ok(Task::OnePass(Mode::Apply { dry_run }, select(names)?));
     let task = match cli.command {
         Command::Apply { names, dry_run } => apply(&names.names, dry_run)?,
         Command::Shorthand(Shorthand { job, dry_run }) => apply(&[Name::Job(job)], dry_run)?,
+        Command::Status => Task::Status,
+        Command::Check(names) if is_unnamed(&names) => Task::OnTheApplied { is_doctor: false },
         Command::Check(names) => Task::OnePass(Mode::Check, select(&names.names)?),
         Command::Watch(names) => {
             let jobs = select(&names.names)?;
@@ -86,6 +109,7 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
             Task::ExamineServer { host, export, netboot }
         }
         Command::Doctor(Doctor { mount: Some(path), write, .. }) => Task::ExamineMount { path, write },
+        Command::Doctor(Doctor { names, .. }) if is_unnamed(&names) => Task::OnTheApplied { is_doctor: true },
         Command::Doctor(Doctor { names, .. }) => Task::ExamineNode(select(&names.names)?),
         Command::Revert { names, dry_run: DryRun { dry_run }, unmask_rpcbind, stay } => {
             let mut names = if names.is_empty() { Name::jobs().collect() } else { names };
@@ -94,6 +118,10 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
         }
     };
     Ok((task, cli.settings))
+}
+
+fn name_a_job() -> String {
+    format!("name a job or a role, or set `jobs` in the configuration file. The names are: {}", Name::choices())
 }
 
 fn usage_error(error: &anyhow::Error) -> Exit {
@@ -118,6 +146,15 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
                 watch::run(&jobs, &settings, &Stop::on_signals()?, publish).await.map(|()| Exit::Done)
             }
             Task::Serve(config) => serve::run(*config, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done),
+            Task::OnTheApplied { is_doctor } => on_the_applied(is_doctor, &settings, &Stop::on_signals()?).await,
+            Task::Status => {
+                let status = status::gather(&settings, &Stop::on_signals()?).await;
+                print(&match settings.output {
+                    Format::Text => status.to_string(),
+                    Format::Json => serde_json::to_string_pretty(&status)? + "\n",
+                })?;
+                Ok(status.exit)
+            }
             Task::Health { live } => health(live, settings.output),
             Task::ExamineNode(jobs) => {
                 diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
@@ -136,6 +173,18 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
     exit
 }
 
+async fn on_the_applied(is_doctor: bool, settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
+    match (status::applied_jobs(settings, stop).await, is_doctor) {
+        (Ok(jobs), _) if jobs.is_empty() => {
+            Ok(usage_error(&anyhow!("nothing has been applied here: {}", name_a_job())))
+        }
+        (Ok(jobs), true) => diagnose(doctor::examine_node(&jobs, settings, stop), settings).await,
+        (Ok(jobs), false) => one_pass(Mode::Check, &jobs, settings, stop).await,
+        (Err(refusal), true) => diagnose(async { doctor::refused(&refusal) }, settings).await,
+        (Err(refusal), false) => conclude(&refused(Mode::Check, &refusal), settings),
+    }
+}
+
 async fn revert(mode: Mode, jobs: &[Arc<Job>], stay: bool, settings: &Arc<Settings>, stop: &Stop) -> Result<Exit> {
     let exit = one_pass(mode, jobs, settings, stop).await?;
     // Also after a revert that failed halfway: the node is then no longer verified either.
@@ -152,14 +201,20 @@ async fn one_pass(mode: Mode, jobs: &[Arc<Job>], settings: &Arc<Settings>, stop:
     spinner::start();
     let report = match Engine::enter(settings, jobs, stop).await {
         Ok(engine) => engine.pass(mode, jobs).await,
-        Err(refusal) => {
-            let mut report = Report::new(mode, None);
-            report.refuse(&refusal);
-            report
-        }
+        Err(refusal) => refused(mode, &refusal),
     };
     spinner::stop();
-    let is_excused = settings.on_failure == OnFailure::Warn && matches!(mode, Mode::Apply { .. });
+    conclude(&report, settings)
+}
+
+fn refused(mode: Mode, refusal: &anyhow::Error) -> Report {
+    let mut report = Report::new(mode, None);
+    report.refuse(refusal);
+    report
+}
+
+fn conclude(report: &Report, settings: &Settings) -> Result<Exit> {
+    let is_excused = settings.on_failure == OnFailure::Warn && matches!(report.mode, Mode::Apply { .. });
     let exit = if is_excused { Exit::Done } else { report.exit() };
     let failures = report.failures();
     if !failures.is_empty() {
@@ -168,7 +223,7 @@ async fn one_pass(mode: Mode, jobs: &[Arc<Job>], settings: &Arc<Settings>, stop:
     }
     let text = match settings.output {
         Format::Text => report.to_string(),
-        Format::Json => report.to_json(exit)? + "\n",
+        Format::Json => report.to_json(exit, settings)? + "\n",
     };
     print(&text)?;
     Ok(exit)
@@ -192,7 +247,7 @@ async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Setti
     spinner::stop();
     print(&match settings.output {
         Format::Text => diagnosis.text(),
-        Format::Json => diagnosis.json(),
+        Format::Json => diagnosis.json(settings),
     })?;
     Ok(diagnosis.exit())
 }

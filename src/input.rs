@@ -41,6 +41,14 @@ pub fn quote(text: &str) -> String {
     shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
 }
 
+/// The few of `known` that are most like `word`, for an error that says it is none of them.
+pub fn nearest(word: &str, known: impl IntoIterator<Item = String>) -> String {
+    let mut known: Vec<_> = known.into_iter().map(|name| (strsim::damerau_levenshtein(word, &name), name)).collect();
+    known.sort();
+    known.dedup();
+    Vec::from_iter(known.into_iter().take(3).map(|(_, name)| name)).join(", ")
+}
+
 /// Enough of `text` to know it by.
 pub fn shorten(text: &str) -> String {
     match text.char_indices().nth(LONGEST_QUOTE) {

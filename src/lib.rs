@@ -1,5 +1,8 @@
 //! Gets a Linux node ready for NFS, verifies it, and can undo its work.
 
+// The tests see the development dependencies too, some of which are only for other targets.
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 pub mod adapters;
 mod agent;
 pub mod cli;
@@ -19,5 +22,9 @@ pub mod report;
 pub mod resources;
 pub mod serve;
 pub mod settings;
+mod status;
 pub mod stop;
 pub mod watch;
+
+// Named only to choose its version of Kubernetes, which `kube` leaves to the program.
+use k8s_openapi as _;

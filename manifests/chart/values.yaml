@@ -4,10 +4,14 @@ image:
   tag: ""
   pullPolicy: ""
 imagePullSecrets: []
+# A few capabilities for each container, in place of privileged. Needs Kubernetes 1.30.
+leastPrivilege: false
 
 # Keeps a working mount.nfs on every node.
 client:
   enabled: true
+  # Also keep iSCSI and all else that Longhorn needs of a node.
+  longhorn: false
   # More variables for nfsprep, such as NFSPREP_INTERVAL or https_proxy, as a container's `env` list.
   env: []
   nodeSelector:
@@ -49,6 +53,7 @@ server:
     kubernetes.io/os: linux
   tolerations: []
   priorityClassName: ""
+  # With serve, a rolling update has maxSurge 1 and maxUnavailable 0.
   updateStrategy:
     type: RollingUpdate
   # Of each init container, and of the sidecar.

@@ -13,6 +13,8 @@ spec:
           args: [serve, --take-over]
           # On the host's network these only keep a successor's pod off the node.
           ports: null
+          securityContext:
+            readOnlyRootFilesystem: true
           # The image has no shell for a hook to run, and `serve` makes its own folders.
           lifecycle: null
           # No probe may use a port, which the other pod of an update would answer.

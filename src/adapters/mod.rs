@@ -2,6 +2,7 @@
 
 pub mod exports;
 pub mod inotify;
+pub mod iscsi;
 pub mod lockd;
 pub mod modules;
 pub mod nfs_mounts;

@@ -13,6 +13,7 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use crate::host::{Host, files};
 
+const MOST_OBSTACLES: usize = 20;
 const PREFIX: &str = "nfsprep/serve/";
 /// Longer than `serve` waits for a check of its own.
 const FOR_AN_ANSWER: Duration = Duration::from_secs(12);
@@ -123,7 +124,44 @@ impl Line {
         self.0.set_read_timeout(Some(FOR_AN_ANSWER))?;
         let mut answer = String::new();
         self.0.read_to_string(&mut answer)?;
-        let mut lines: Vec<String> = answer.lines().map(str::to_owned).collect();
-        if lines.pop().is_some_and(|last| last.is_empty()) { Ok(lines) } else { Err(ErrorKind::UnexpectedEof.into()) }
+        decode_answer(&answer).ok_or_else(|| ErrorKind::UnexpectedEof.into())
+    }
+}
+
+pub fn encode_answer(obstacles: &[String]) -> String {
+    let lines: String = obstacles.iter().take(MOST_OBSTACLES).map(|line| line.replace('\n', " ") + "\n").collect();
+    lines + "\n"
+}
+
+/// `None` for one that was cut short.
+fn decode_answer(answer: &str) -> Option<Vec<String>> {
+    let lines = answer.strip_suffix('\n').filter(|lines| lines.is_empty() || lines.ends_with('\n'))?;
+    Some(lines.split_terminator('\n').map(str::to_owned).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_words_are_those_that_every_release_speaks() {
+        let words: Vec<u8> = (0..=u8::MAX).filter_map(Word::of).map(|word| word as u8).collect();
+        assert_eq!(words, b"hlrsy");
+    }
+
+    proptest! {
+        #![proptest_config(crate::fuzz::config())]
+
+        #[test]
+        fn an_answer_arrives_whole_or_not_at_all(obstacles in prop::collection::vec("[a-c\n\r é]{1,5}", 0..4), cut in 0..40_usize) {
+            let answer = encode_answer(&obstacles);
+            let expected: Vec<_> = obstacles.iter().map(|line| line.replace('\n', " ")).collect();
+            prop_assert_eq!(decode_answer(&answer), Some(expected));
+            if let Some(part) = answer.get(..cut).filter(|part| *part != answer) {
+                prop_assert_eq!(decode_answer(part), None);
+            }
+        }
     }
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command, CommandFactory, FromArgMatches, Id};
 
-use super::Cli;
 use super::config_file::ConfigFile;
+use super::{Cli, help};
 use crate::input::shorten;
 use crate::jobs::Name;
 use crate::problem::Problem;
@@ -25,7 +25,12 @@ pub struct Invocation {
 pub fn load() -> Result<Invocation> {
     let command = || Cli::command().mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
     let command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
-    let mut matches = command().mut_args(split_into_lines).try_get_matches().map_err(shorten_quotes)?;
+    let mut matches = command().mut_args(split_into_lines).try_get_matches().map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help::tailor(command()).try_get_matches().err().unwrap_or(error)
+        }
+        _ => shorten_quotes(error),
+    })?;
     let mut file = ConfigFile::read(matches.get_one::<PathBuf>("config").map(PathBuf::as_path))?;
     if !file.faults.is_empty() && !Cli::from_arg_matches(&matches)?.command.is_needed_in_a_rollback() {
         return Err(file.faults.remove(0));

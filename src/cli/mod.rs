@@ -1,6 +1,7 @@
 //! The command line.
 
 mod config_file;
+pub mod help;
 mod load;
 mod shorthand;
 
@@ -16,16 +17,9 @@ use crate::settings::Settings;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("NFSPREP_COMMIT"), ")");
 
-const EXIT_CODES: &str = "\
-Exit codes:
-  0  done and verified, or ready; also a dry run that found changes
-  1  failed, refused, or could not tell
-  2  bad usage or configuration; nothing was touched
-  3  not ready, doctor found a problem, or a reboot is needed";
-
-/// Gets a Linux node ready for NFS, verifies it, and can undo its work
+/// Serves NFS, gets a Linux node ready for it, and says why it does not work
 #[derive(Debug, Parser)]
-#[command(name = "nfsprep", version = VERSION, after_help = EXIT_CODES, max_term_width = 110)]
+#[command(name = "nfsprep", version = VERSION, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -44,6 +38,8 @@ pub enum Command {
     },
     /// Say whether the node is ready and what apply would change; change nothing
     Check(Names),
+    /// Say what was applied here, with which settings, and whether it still holds
+    Status,
     /// Undo what apply changed; with no name, all of it
     Revert {
         /// Jobs or roles
@@ -84,6 +80,7 @@ impl Command {
         matches!(
             self,
             Self::Revert { .. }
+                | Self::Status
                 | Self::Health { .. }
                 | Self::Doctor(Doctor { server: Some(_), .. } | Doctor { mount: Some(_), .. })
         )
@@ -92,7 +89,7 @@ impl Command {
 
 #[derive(Debug, Args)]
 pub struct Names {
-    /// Jobs or roles; with none, `jobs` from the configuration file
+    /// Jobs or roles; with none, `jobs` of the configuration file or, for check and doctor, those that were applied
     #[arg(value_name = "NAME", value_parser = jobs::name_parser())]
     pub names: Vec<Name>,
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::checks;
 use super::facts::mount_state::{self, MountState, State};
-use super::facts::{client, inotify, mounted, ports, server};
+use super::facts::{client, inotify, longhorn, mounted, ports, server};
 use super::report::listings;
 use crate::adapters::nfs_mounts;
 use crate::adapters::nfsd::{self, USUAL_STATE_DIR};
@@ -43,6 +43,13 @@ pub const CLIENT: Checks = Checks {
     monitor: Some(monitor_mounts),
 };
 
+pub const LONGHORN: Checks = Checks {
+    ids: || ids(checks::LONGHORN),
+    examine: |host, _| judged(checks::LONGHORN, &longhorn::gather(host)?),
+    adapt: |_, _| Ok(()),
+    monitor: None,
+};
+
 pub const SERVER: Checks = Checks {
     ids: || [ids(checks::SERVICES), ids(checks::SERVER)].concat(),
     examine: |host, settings| examine_server(host, settings, false),
@@ -68,7 +75,7 @@ fn leave_a_containers_state_folder(host: &Host, settings: &mut Settings) -> Resu
     if settings.state_dir == Path::new(USUAL_STATE_DIR)
         && let Some(daemon) = nfsd::server_daemon(host)?
     {
-        settings.leaves_state_folder = !daemon.is_the_hosts(host)?;
+        settings.leaves_state_folder |= !daemon.is_the_hosts(host)?;
     }
     Ok(())
 }

@@ -11,6 +11,6 @@ mod remote;
 mod report;
 
 pub use mount::examine_mount;
-pub use node::examine_node;
+pub use node::{examine_node, refused};
 pub use remote::{Question, examine_server, parse_export, parse_server};
 pub use report::Diagnosis;

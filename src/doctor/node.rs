@@ -9,8 +9,8 @@ use super::checks::{self, NotGathered};
 use super::report::Diagnosis;
 use crate::engine::{Checks, Engine, Job};
 use crate::problem::Problem;
+use crate::report::Mode;
 use crate::report::finding::{Examination, judge};
-use crate::report::{Mode, Report};
 use crate::settings::Settings;
 use crate::stop::Stop;
 
@@ -20,31 +20,36 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 pub async fn examine_node(jobs: &[Arc<Job>], settings: &Settings, stop: &Stop) -> Diagnosis {
     // A chroot shows none of the host's processes.
     let settings = Settings { host_root: None, timeout: settings.timeout.min(LONGEST_WAIT), ..settings.clone() };
-    examine(jobs, settings.clone(), stop).await.unwrap_or_else(|refusal| {
-        let mut report = Report::new(Mode::Check, None);
-        report.refuse(&refusal);
-        Diagnosis { subject: "this node".to_owned(), findings: checks::judge_report(&report, &settings), rpc: None }
-    })
+    examine(jobs, &Arc::new(settings), stop).await.unwrap_or_else(|refusal| refused(&refusal))
+}
+
+pub fn refused(refusal: &anyhow::Error) -> Diagnosis {
+    let findings = vec![checks::judge_refusal(&Problem::of(refusal))];
+    Diagnosis { subject: "this node".to_owned(), findings, rpc: None }
 }
 
 fn with_checks(jobs: &[Arc<Job>]) -> impl Iterator<Item = (&Job, Checks)> {
     jobs.iter().filter_map(|job| Some((&**job, job.checks?)))
 }
 
-async fn examine(jobs: &[Arc<Job>], mut settings: Settings, stop: &Stop) -> Result<Diagnosis> {
-    let scout = Engine::enter(&Arc::new(settings.clone()), jobs, stop).await?;
-    for (job, Checks { adapt, .. }) in with_checks(jobs) {
-        let mut adapted = settings.clone();
-        let work = move |host: &_, _: &_| adapt(host, &mut adapted).map(|()| adapted);
-        // What fails here fails again in the job's checks, and is reported there.
-        settings = scout.on_host(job, scout.deadline(), work).await.unwrap_or(settings);
-    }
+async fn examine(jobs: &[Arc<Job>], settings: &Arc<Settings>, stop: &Stop) -> Result<Diagnosis> {
     // Each has a host thread of its own, so that one that is stuck costs only its own findings.
-    let settings = Arc::new(settings);
-    let (checker, gatherer) =
-        (Engine::enter(&settings, jobs, stop).await?, Engine::enter(&settings, jobs, stop).await?);
+    let (mut checker, mut gatherer) =
+        (Engine::enter(settings, jobs, stop).await?, Engine::enter(settings, jobs, stop).await?);
+    for (job, Checks { adapt, .. }) in with_checks(jobs) {
+        let work = move |host: &_, settings: &Settings| {
+            let mut adapted = settings.clone();
+            adapt(host, &mut adapted).map(|()| adapted)
+        };
+        // What fails here fails again in the job's checks, and is reported there.
+        if let Ok(adapted) = gatherer.on_host(job, gatherer.deadline(), work).await {
+            checker.adapt(job, &adapted);
+            gatherer.adapt(job, &adapted);
+        }
+    }
     let (report, mut diagnosis) = tokio::join!(checker.pass(Mode::Check, jobs), gather(&gatherer, jobs));
-    diagnosis.findings.splice(..0, checks::judge_report(&report, &settings));
+    let of_jobs = jobs.iter().zip(&report.jobs).map(|(job, done)| checks::judge_job(done, &checker.settings_of(job)));
+    diagnosis.findings.splice(..0, report.error.iter().map(checks::judge_refusal).chain(of_jobs));
     Ok(diagnosis)
 }
 

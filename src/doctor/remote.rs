@@ -83,6 +83,7 @@ mod tests {
     use crate::adapters::rpc::mock::{self, Port, Reader, Writer};
     use crate::adapters::rpc::portmap::Registration;
     use crate::report::finding::Status;
+    use crate::settings::Settings;
 
     fn target(port: u16) -> Target {
         Target { address: [127, 0, 0, 1].into(), portmapper_port: port, nfs_port: port, timeout: mock::PATIENCE }
@@ -118,7 +119,7 @@ mod tests {
         let target = v3_server("/srv/a");
         let diagnosis = diagnose("nas", Survey::take(target), Some(Question::Mount("/srv/a")));
         assert_eq!(diagnosis.status(), Status::Ok, "{}", diagnosis.text());
-        let report: Value = serde_json::from_str(&diagnosis.json()).unwrap();
+        let report: Value = serde_json::from_str(&diagnosis.json(&Settings::with(&[]))).unwrap();
         assert_eq!(report["subject"], "nas (127.0.0.1)");
         assert_eq!(report["rpc"]["nfs_versions"], json!(["3"]));
         assert_eq!(report["rpc"]["exports"], json!([{"path": "/srv/a", "clients": ["*"]}]));
@@ -136,7 +137,7 @@ mod tests {
         let text = diagnosis.text().replace("\u{1b}[0m", "");
         assert!(text.contains(r"/é\u{1b}[2J\nok  forged\u{9b}\u{7f}\u{202e}\u{e0001}"), "{text}");
         assert!(!text.contains("\u{1b}[2J") && !text.contains(['\u{9b}', '\u{202e}']), "{text}");
-        let json = diagnosis.json();
+        let json = diagnosis.json(&Settings::with(&[]));
         assert!(json.chars().all(|c| matches!(c, ' '..='~' | '\n')), "{json}");
         assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["rpc"]["exports"][0]["path"], path);
     }

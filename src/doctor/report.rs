@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use super::facts::survey::Survey;
 use crate::exit::Exit;
+use crate::report::Stamp;
 use crate::report::finding::{Finding, Status};
 use crate::report::text::{BAD, GOOD, HEADING, NOTABLE, counted};
+use crate::settings::Settings;
 
 pub struct Diagnosis {
     /// The node or server that was examined.
@@ -57,8 +59,8 @@ impl Diagnosis {
         parts.join(", ")
     }
 
-    pub fn json(&self) -> String {
-        let report = json!({
+    pub fn json(&self, settings: &Settings) -> String {
+        let mut report = json!({
             "command": "doctor",
             "subject": self.subject,
             "status": self.status(),
@@ -66,6 +68,11 @@ impl Diagnosis {
             "findings": self.findings,
             "rpc": self.rpc,
         });
+        json!(Stamp::now(settings))
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, value)| report[key] = value.clone());
         // JSON lets DEL, the C1 controls and the marks that reverse text stand as they are.
         let mut ascii = String::new();
         for unit in format!("{report:#}\n").encode_utf16() {

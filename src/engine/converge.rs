@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::applied;
 use super::change::Change;
 use super::job::{Job, Step};
 use super::lock::LockFile;
@@ -26,6 +27,12 @@ pub struct JobRun<'a> {
 impl JobRun<'_> {
     /// Takes no lock and writes nothing. It goes on past a step that is not ready, to show all that is wrong.
     pub fn look(&self) -> Result<()> {
+        // It only adds notes, so a record that cannot be read fails nothing.
+        if let Ok(Some(record)) = applied::read(self.host, self.records, self.job.name) {
+            for (key, then, now) in record.settings.differences(&self.job.remembered) {
+                self.report.note(format!("{key} is {now} here, and was {then} when the job was applied"));
+            }
+        }
         let mut first_problem = None;
         for step in &self.job.steps {
             let (plan, seen) = self.observe(step);
@@ -41,12 +48,19 @@ impl JobRun<'_> {
     /// With `held_back`, the job may pass but not change anything, and that is the reason.
     pub fn apply(&self, held_back: Option<Problem>) -> Result<()> {
         // A node that is ready passes even where no lock can be made.
-        let (_lock, held_back) = match LockFile::of_job(self.host, &self.records.run, self.job.name) {
+        let (lock, held_back) = match LockFile::of_job(self.host, &self.records.run, self.job.name) {
             Ok(file) => (Some(file.wait(self.host)?), held_back),
             Err(error) => (None, Some(Problem::of(&error))),
         };
         (self.job.before_changes)(self.host)?;
-        self.job.steps.iter().try_for_each(|step| self.converge(step, held_back.as_ref()))
+        let applied = self.job.steps.iter().try_for_each(|step| self.converge(step, held_back.as_ref()));
+        if lock.is_some()
+            && (applied.is_ok() || self.report.has_changed_anything())
+            && let Err(error) = applied::remember(self.host, self.records, self.job)
+        {
+            self.report.note(format!("`status` will not know of these settings: {error:#}"));
+        }
+        applied
     }
 
     fn converge(&self, step: &impl Step, held_back: Option<&Problem>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What the engine needs to know of a job. A job is a value, built from the settings.
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -10,12 +11,14 @@ use super::resource::{AnyResource, Obstacle, Progress, Transition};
 use crate::host::{Approach, Host};
 use crate::report::finding::Examination;
 use crate::report::vitals::Vitals;
-use crate::settings::Settings;
+use crate::settings::{InForce, Settings};
 
 /// Observes the host and adds what it finds to the plan. It changes nothing. If it fails, none of its plan is carried out.
 pub trait Step: Fn(&Host, &Settings, &mut Plan) -> Result<()> + Send + Sync + 'static {}
 
 impl<F: Fn(&Host, &Settings, &mut Plan) -> Result<()> + Send + Sync + 'static> Step for F {}
+
+type Admit = Box<dyn Fn(&Host, &Settings) -> Result<()> + Send + Sync>;
 
 pub struct Job {
     pub name: &'static str,
@@ -27,7 +30,7 @@ pub struct Job {
     /// A job that must have succeeded, if it was asked for too, before this one changes anything.
     pub after: Option<&'static str>,
     /// Refuses the whole run, before any job changes anything. The steps must not pass while it refuses.
-    pub admit: fn(&Host, &Settings) -> Result<()>,
+    pub admit: Admit,
     /// Waits for work that an earlier run left going. The job's lock is held.
     pub before_changes: fn(&Host) -> Result<()>,
     /// Waits for work that would spoil a revert. The job's lock is not yet held.
@@ -43,6 +46,12 @@ pub struct Job {
     /// The Node condition that it stands for. A job with none counts towards that of the next job that has one.
     pub condition: Option<&'static str>,
     pub checks: Option<Checks>,
+    /// The settings that an `apply` puts on record.
+    pub remembered: InForce,
+    /// The role that it was named through, if that makes it another job.
+    pub role: Option<&'static str>,
+    /// Where they are not those of the run.
+    pub own_settings: Option<Arc<Settings>>,
 }
 
 /// What `doctor` examines for a job, beyond whether it is ready.
@@ -69,7 +78,7 @@ impl Job {
             needs_host_network: false,
             can_chroot: false,
             after: None,
-            admit: |_, _| Ok(()),
+            admit: Box::new(|_, _| Ok(())),
             before_changes: |_| Ok(()),
             before_revert: |_| Ok(()),
             obstacle: |_, _, _| Ok(None),
@@ -78,6 +87,9 @@ impl Job {
             follows_mounts: false,
             condition: None,
             checks: None,
+            remembered: InForce::default(),
+            role: None,
+            own_settings: None,
         }
     }
 

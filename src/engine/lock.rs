@@ -71,7 +71,11 @@ impl Lock {
     }
 }
 
-pub(super) fn is_watched(_: &Host, folder: &Path, job: &str) -> Result<bool> {
+pub fn is_watched(host: &Host, job: &str) -> Result<bool> {
+    is_watched_under(host, Path::new(RUN_DIR), job)
+}
+
+pub(super) fn is_watched_under(_: &Host, folder: &Path, job: &str) -> Result<bool> {
     let path = folder.join(format!("{job}.watch"));
     files::if_present(File::open(&path), &path)?.map_or(Ok(false), |file| Ok(!files::got_lock(file.try_lock())?))
 }

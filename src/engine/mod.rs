@@ -3,6 +3,7 @@
 //! It knows jobs as [`Job`] values and what they change as [`Resource`]s, and none of either by name.
 
 mod action;
+pub mod applied;
 mod change;
 mod converge;
 mod job;

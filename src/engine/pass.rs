@@ -18,6 +18,7 @@ use crate::stop::Stop;
 
 pub struct Engine {
     settings: Arc<Settings>,
+    adapted: Vec<(&'static str, Arc<Settings>)>,
     /// Each job's name, with the thread that it runs on.
     workers: Vec<(&'static str, Arc<Worker>)>,
     pub host_name: String,
@@ -36,7 +37,8 @@ impl Engine {
     }
 
     async fn with_a_thread_for_each(groups: Vec<&[Arc<Job>]>, settings: &Arc<Settings>, stop: &Stop) -> Result<Self> {
-        let mut engine = Self { settings: Arc::clone(settings), workers: Vec::new(), host_name: String::new() };
+        let mut engine =
+            Self { settings: Arc::clone(settings), adapted: Vec::new(), workers: Vec::new(), host_name: String::new() };
         for jobs in groups {
             let approach = jobs[0].approach(settings);
             let in_the_hosts_network = jobs.iter().filter(|job| job.needs_host_network).map(|job| job.name);
@@ -46,6 +48,16 @@ impl Engine {
             engine.workers.extend(jobs.iter().map(|job| (job.name, Arc::clone(&worker))));
         }
         Ok(engine)
+    }
+
+    pub fn settings_of(&self, job: &Job) -> Arc<Settings> {
+        let adapted = self.adapted.iter().find(|(name, _)| *name == job.name).map(|(_, settings)| settings);
+        Arc::clone(adapted.or(job.own_settings.as_ref()).unwrap_or(&self.settings))
+    }
+
+    /// From now on `job` runs with these.
+    pub fn adapt(&mut self, job: &Job, settings: &Settings) {
+        self.adapted.push((job.name, Arc::new(settings.clone())));
     }
 
     pub fn deadline(&self) -> Instant {
@@ -64,7 +76,7 @@ impl Engine {
         deadline: Instant,
         work: impl FnOnce(&Host, &Settings) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let settings = Arc::clone(&self.settings);
+        let settings = self.settings_of(job);
         self.worker(job)?.call(deadline, move |host| work(host, &settings)).await
     }
 
@@ -89,7 +101,8 @@ impl Engine {
     /// Fails if any of the jobs refuses the whole run.
     pub async fn admit(&self, jobs: &[Arc<Job>], deadline: Instant) -> Result<()> {
         for job in jobs {
-            self.on_host(job, deadline, job.admit).await?;
+            let its_own = Arc::clone(job);
+            self.on_host(job, deadline, move |host, settings| (its_own.admit)(host, settings)).await?;
         }
         Ok(())
     }
@@ -138,6 +151,6 @@ impl Engine {
             }
         };
         let result = self.on_host(job, deadline, work).await;
-        recorder.finish(result, mode, started.elapsed())
+        JobReport { settings: job.remembered.to_json(), ..recorder.finish(result, mode, started.elapsed()) }
     }
 }

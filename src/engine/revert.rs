@@ -4,6 +4,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::action::Action;
+use super::applied;
 use super::change::Change;
 use super::converge::JobRun;
 use super::journal::{Entry, Journal};
@@ -30,7 +31,7 @@ impl<'a> Revert<'a> {
             (job.before_revert)(host)?;
             Some(LockFile::of_job(host, &records.run, job.name)?.wait(host)?)
         };
-        if lock::is_watched(host, &records.run, job.name)? {
+        if lock::is_watched_under(host, &records.run, job.name)? {
             report.warn(Problem::new(
                 "`nfsprep watch` is running on this node, and will apply this job again",
                 "Stop it first: remove its DaemonSet, or disable its unit.",
@@ -57,6 +58,9 @@ impl<'a> Revert<'a> {
         }
         let problems: Vec<String> = revert.problems.iter().map(Problem::to_string).collect();
         ensure!(problems.is_empty(), "{}", problems.join("\n"));
+        if !dry_run && let Err(error) = applied::forget(host, records, job.name) {
+            report.warn(Problem::of(&error.context("`status` will still list this job")));
+        }
         Ok(())
     }
 

@@ -136,7 +136,7 @@ impl JournalFiles {
     }
 }
 
-fn number_of(path: &Path, job: &str) -> Option<u32> {
+pub(super) fn number_of(path: &Path, job: &str) -> Option<u32> {
     match files::name_of(path).strip_prefix(job)?.strip_suffix(".json")? {
         "" => Some(0),
         number => number.strip_prefix('.')?.parse().ok(),

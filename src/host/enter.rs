@@ -16,9 +16,14 @@ use super::{Host, files};
 use crate::problem::{Cure, Problem};
 use crate::stop::Stop;
 
-/// The mount namespace comes last, since joining it changes what `/proc/1` means.
-const NAMESPACES: [(&str, CloneFlags); 3] =
-    [("uts", CloneFlags::CLONE_NEWUTS), ("pid", CloneFlags::CLONE_NEWPID), ("mnt", CloneFlags::CLONE_NEWNS)];
+/// The mount namespace comes last, since joining it changes what `/proc/1` means. Some sysctls, such as `kernel.sem`,
+/// are those of the IPC namespace.
+const NAMESPACES: [(&str, CloneFlags); 4] = [
+    ("uts", CloneFlags::CLONE_NEWUTS),
+    ("ipc", CloneFlags::CLONE_NEWIPC),
+    ("pid", CloneFlags::CLONE_NEWPID),
+    ("mnt", CloneFlags::CLONE_NEWNS),
+];
 
 /// How a thread gets into the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,7 +70,11 @@ fn join_pid_1() -> Result<String> {
     let root = File::open("/proc/1/root").context("opening PID 1's root")?;
     unshare(CloneFlags::CLONE_FS).context("giving the thread a root of its own")?;
     for (name, kind) in NAMESPACES {
-        let namespace = File::open(format!("/proc/1/ns/{name}"))?;
+        let namespace = match File::open(format!("/proc/1/ns/{name}")) {
+            // A kernel that was built without them has only the one.
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound && name == "ipc" => continue,
+            opened => opened?,
+        };
         setns(namespace, kind).with_context(|| {
             format!("joining PID 1's {name} namespace, which needs `securityContext.privileged: true`")
         })?;

@@ -2,6 +2,9 @@
 //!
 //! A process chooses its own name, so a name only says where to look. What it is must be told from something that it
 //! cannot choose: its user, its kind, or a file that only root can open.
+//!
+//! The procfs crate parses the files. It does not find or open them: it would take a process that may not be read for
+//! one that has ended, and make several calls for each where a search by name needs one.
 
 use std::cell::Cell;
 use std::fmt;
@@ -12,15 +15,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::libc::{EACCES, EINVAL, ENOENT, ESRCH};
+use procfs::process::{Stat, StatFlags, Status};
+use procfs::{Current, FromRead, Uptime};
 
 use super::{Host, files};
-
-/// Places in `stat`, counted from after the name.
-const PARENT: usize = 1;
-const FLAGS: usize = 6;
-const START_TIME: usize = 19;
-/// Among those flags.
-const KERNEL_THREAD: u64 = 0x0020_0000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
@@ -110,20 +108,24 @@ impl Process {
         Ok(unless_ended(self.pid, entry, count())?.unwrap_or(0))
     }
 
-    /// Its real, effective, saved and file system user.
-    pub fn users(&self, host: &Host) -> Result<Vec<u32>> {
-        let status = self.read(host, "status")?;
-        let users = status.lines().find_map(|line| line.strip_prefix("Uid:")).unwrap_or_default();
-        users.split_whitespace().map(str::parse).collect::<Result<_, _>>().context("reading a process's user")
+    /// `None` once it has ended.
+    fn parse<T: FromRead>(&self, host: &Host, entry: &str) -> Result<Option<T>> {
+        let text = self.read(host, entry)?;
+        let parsed = (!text.is_empty()).then(|| T::from_read(text.as_bytes())).transpose();
+        parsed.with_context(|| format!("reading {}", self.path(entry).display()))
+    }
+
+    pub fn status(&self, host: &Host) -> Result<Option<Status>> {
+        self.parse(host, "status")
     }
 
     /// A program that is only setuid root does not count.
     pub fn is_roots(&self, host: &Host) -> Result<bool> {
-        Ok(self.users(host)? == [0; 4])
+        Ok(self.status(host)?.is_some_and(|its| [its.ruid, its.euid, its.suid, its.fuid] == [0; 4]))
     }
 
     pub fn is_a_kernel_thread(&self, host: &Host) -> Result<bool> {
-        Ok(self.number_in_stat(host, FLAGS)?.is_some_and(|flags| flags & KERNEL_THREAD != 0))
+        Ok(self.parse::<Stat>(host, "stat")?.is_some_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0))
     }
 
     /// Each under its own id and with the name of the process. None of a process that this user may not see.
@@ -138,18 +140,13 @@ impl Process {
 
     /// How long ago it started.
     pub fn age(&self, host: &Host) -> Result<Option<Duration>> {
-        let uptime = <procfs::Uptime as procfs::Current>::current().context("reading the uptime")?.uptime_duration();
+        let uptime = Uptime::current().context("reading the uptime")?.uptime_duration();
         let started = |ticks: u64| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
-        Ok(self.number_in_stat(host, START_TIME)?.map(|ticks| uptime.saturating_sub(started(ticks))))
+        Ok(self.parse::<Stat>(host, "stat")?.map(|stat| uptime.saturating_sub(started(stat.starttime))))
     }
 
     pub fn parent(&self, host: &Host) -> Result<Option<Self>> {
-        self.number_in_stat(host, PARENT)?.map_or(Ok(None), |pid| Self::with_pid(host, pid as i32))
-    }
-
-    fn number_in_stat(&self, host: &Host, place: usize) -> Result<Option<u64>> {
-        let stat = self.read(host, "stat")?;
-        Ok(stat.rsplit_once(") ").and_then(|(_, after_the_name)| after_the_name.split(' ').nth(place)?.parse().ok()))
+        self.parse::<Stat>(host, "stat")?.map_or(Ok(None), |stat| Self::with_pid(host, stat.ppid))
     }
 
     /// A process is the host's if its root is PID 1's root, which is this thread's. Otherwise it is a container's.

@@ -1,4 +1,7 @@
 //! Kernel parameters: their live values, and what `sysctl.d` sets at boot.
+//!
+//! The sysctl crate cannot serve here. It calls a key absent whenever it fails to open it, which would make a failed
+//! look a reason to change, and it has no name for an interface with a dot.
 
 use std::fs::OpenOptions;
 use std::io::{ErrorKind, Write};
@@ -9,8 +12,57 @@ use anyhow::{Context, Result, anyhow};
 use super::{Host, files};
 use crate::problem::{Cure, Problem};
 
-fn path(name: &str) -> String {
-    format!("/proc/sys/{}", name.replace('.', "/"))
+const ROOT: &str = "/proc/sys";
+
+/// In a name, as in `sysctl.d`, dots part the folders, and a slash stands for a dot.
+fn swapped(text: &str) -> String {
+    let swap = |letter| match letter {
+        '.' => '/',
+        '/' => '.',
+        other => other,
+    };
+    text.chars().map(swap).collect()
+}
+
+pub fn path(name: &str) -> String {
+    format!("{ROOT}/{}", swapped(name))
+}
+
+/// The one spelling of a name that may also be written with slashes, or with the dots of an interface left as they are.
+/// `None` for what is no name, or could lead out of `/proc/sys`.
+pub fn canonical(text: &str) -> Option<String> {
+    let has_slashes = text.chars().find(|letter| "./".contains(*letter))? == '/';
+    let dotted = if has_slashes { swapped(text) } else { text.to_owned() };
+    let name = match Vec::from_iter(dotted.split('.')).as_slice() {
+        [net @ "net", family, table @ ("conf" | "neigh"), interface @ .., key] if !interface.is_empty() => {
+            [*net, family, table, &interface.join("/"), key].join(".")
+        }
+        _ => dotted,
+    };
+    let is_plain = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_-/".contains(c))
+    };
+    (name.len() <= 255 && name.split('.').all(is_plain)).then_some(name)
+}
+
+pub fn is_a_value(text: &str) -> bool {
+    text.chars().all(|letter| matches!(letter, ' '..='~' | '\t'))
+}
+
+/// Every name that the kernel has now.
+pub fn names(host: &Host) -> Result<Vec<String>> {
+    let (mut names, mut folders) = (Vec::new(), vec![PathBuf::from(ROOT)]);
+    while let Some(folder) = folders.pop() {
+        // Entering that one would mount it.
+        for path in files::list(host, folder)?.into_iter().filter(|path| !path.ends_with("binfmt_misc")) {
+            match files::is_folder(host, &path)? {
+                true => folders.push(path),
+                false => names.push(swapped(&path.strip_prefix(ROOT)?.to_string_lossy())),
+            }
+        }
+    }
+    Ok(names)
 }
 
 /// `None` where the kernel has no such parameter, or its module is not loaded.
@@ -31,7 +83,9 @@ pub fn require_number(host: &Host, name: &str) -> Result<u64> {
 }
 
 pub fn write(_: &Host, name: &str, value: &str) -> Result<()> {
-    let written = OpenOptions::new().write(true).open(path(name)).and_then(|mut file| file.write_all(value.as_bytes()));
+    // Without its newline, an empty value would be no write at all.
+    let line = format!("{value}\n");
+    let written = OpenOptions::new().write(true).open(path(name)).and_then(|mut file| file.write_all(line.as_bytes()));
     written.map_err(|error| {
         let cure = match error.kind() {
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => {
@@ -44,7 +98,7 @@ pub fn write(_: &Host, name: &str, value: &str) -> Result<()> {
 }
 
 /// Each file that sets `name` at boot, with its value, in the order in which they are applied.
-pub fn at_boot(host: &Host, name: &str) -> Result<Vec<(PathBuf, u64)>> {
+pub fn at_boot(host: &Host, name: &str) -> Result<Vec<(PathBuf, String)>> {
     let mut found = Vec::new();
     for file in files::drop_ins(host, "sysctl.d")?.into_iter().chain(["/etc/sysctl.conf".into()]) {
         if let Some(value) = files::read_if_present(host, &file)?.and_then(|text| assigned(&text, name)) {
@@ -54,11 +108,11 @@ pub fn at_boot(host: &Host, name: &str) -> Result<Vec<(PathBuf, u64)>> {
     Ok(found)
 }
 
-fn assigned(text: &str, name: &str) -> Option<u64> {
+fn assigned(text: &str, name: &str) -> Option<String> {
     text.lines().rev().find_map(|line| {
         let (key, value) = line.split_once('=')?;
-        let key = key.trim().trim_start_matches(['-', '/']).replace('/', ".");
-        (key == name).then(|| value.split_whitespace().next()?.parse().ok())?
+        let is_it = canonical(key.trim().trim_start_matches(['-', '/']))? == name;
+        Some(Vec::from_iter(value.split_whitespace()).join(" ")).filter(|value| is_it && !value.is_empty())
     })
 }
 
@@ -69,13 +123,13 @@ mod tests {
     #[test]
     fn the_last_assignment_of_a_file_counts_in_every_spelling() {
         for (text, expected) in [
-            ("fs.a_b=1", Some(1)),
-            ("  fs.a_b = 1 \r\nfs/a_b\t=\t2\r\n", Some(2)),
-            ("-fs.a_b = 3", Some(3)),
-            ("fs.a_b = 4\n# fs.a_b = 5\n;fs.a_b = 6", Some(4)),
+            ("fs.a_b=1", Some("1")),
+            ("  fs.a_b = 1 \r\nfs/a_b\t=\t2\r\n", Some("2")),
+            ("-fs.a_b = 3", Some("3")),
+            ("fs.a_b = 4\n# fs.a_b = 5\n;fs.a_b = 6", Some("4")),
             ("fs.a_bc = 1\nfs.a_b =", None),
         ] {
-            assert_eq!(assigned(text, "fs.a_b"), expected, "{text:?}");
+            assert_eq!(assigned(text, "fs.a_b").as_deref(), expected, "{text:?}");
         }
     }
 
@@ -83,7 +137,7 @@ mod tests {
     fn no_fuzzed_line_outlasts_a_later_one() {
         crate::fuzz::mutations(&["# a\n-fs/a_b = 1\nfs.a_b=2"], |text| {
             assert!(assigned(text, "fs.a_b").is_none() || text.contains("a_b"));
-            assert_eq!(assigned(&format!("{text}\nfs.a_b=7"), "fs.a_b"), Some(7));
+            assert_eq!(assigned(&format!("{text}\nfs.a_b=7"), "fs.a_b").as_deref(), Some("7"));
         });
     }
 }

@@ -18,7 +18,7 @@ pub struct Waiting {
     /// The kernel's functions, innermost first. Only root gets more than one.
     pub stack: Vec<String>,
     /// How often it has left the processor.
-    switches: String,
+    switches: [Option<u64>; 2],
 }
 
 /// The waiting threads of `processes`.
@@ -26,7 +26,7 @@ pub fn waiting(host: &Host, processes: &[Process]) -> Result<Vec<Waiting>> {
     let mut found = Vec::new();
     for process in processes {
         for task in process.threads(host)? {
-            found.extend(Waiting::now(task));
+            found.extend(Waiting::now(host, task));
         }
     }
     Ok(found)
@@ -34,18 +34,18 @@ pub fn waiting(host: &Host, processes: &[Process]) -> Result<Vec<Waiting>> {
 
 impl Waiting {
     /// `None` also for another user's, where `/proc` hides those.
-    fn now(task: Process) -> Option<Self> {
+    fn now(host: &Host, task: Process) -> Option<Self> {
         let read = |entry| fs::read_to_string(task.path(entry)).ok();
-        let status = read("status").filter(|status| status.contains("\nState:\tD"))?;
-        let switches = status.lines().filter(|line| line.contains("ctxt_switches")).collect();
+        let status = task.status(host).ok()?.filter(|status| status.state.starts_with('D'))?;
+        let switches = [status.voluntary_ctxt_switches, status.nonvoluntary_ctxt_switches];
         let function = |line: &str| Some(line.rsplit("] ").next()?.split('+').next()?.to_owned());
         let stack = read("stack").or_else(|| read("wchan"))?.lines().filter_map(function).collect();
         Some(Self { task, stack, switches })
     }
 
     /// The same thread, if it is waiting now.
-    pub fn again(&self) -> Option<Self> {
-        Self::now(self.task.clone())
+    pub fn again(&self, host: &Host) -> Option<Self> {
+        Self::now(host, self.task.clone())
     }
 
     pub fn has_run_since(&self, earlier: &Self) -> bool {

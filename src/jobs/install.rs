@@ -1,16 +1,77 @@
-//! An install that is under way, for the jobs that must not work beside one.
+//! Installing, which several jobs do. They take turns, under the lock of `ensure-nfs`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::adapters::packages;
+use crate::adapters::packages::{self, Manager, System};
 use crate::engine::lock::Lock;
-use crate::host::Host;
+use crate::engine::{Plan, Step};
+use crate::host::{Host, program};
+use crate::problem::Problem;
+use crate::resources::package::{Brought, Install, Need};
+use crate::settings::Settings;
 
-/// The job that installs.
+/// The job whose lock it is.
 pub const JOB_NAME: &str = "ensure-nfs";
+
+/// The packages of a job, under a package manager.
+pub type Needs = fn(&'static Manager) -> Vec<Need>;
 
 /// The lock covers an nfsprep that is between two commands of its install.
 pub fn wait_for_its_end(host: &Host) -> Result<()> {
-    let _lock = Lock::on_job(host, JOB_NAME)?;
-    packages::join_running_install(host)
+    take_turn(host).map(drop)
+}
+
+fn take_turn(host: &Host) -> Result<Option<Lock>> {
+    let lock = Lock::on_job(host, JOB_NAME)?;
+    packages::join_running_install(host)?;
+    Ok(Some(lock))
+}
+
+/// What one run of the package manager is to do for the jobs that come after one.
+#[derive(Clone, Default)]
+pub struct Along {
+    pub later: Vec<Needs>,
+    pub brought: Brought,
+}
+
+impl Along {
+    pub fn install(&self, manager: &'static Manager, own: Vec<Need>, settings: &Settings) -> Install {
+        Install {
+            along: self.later.iter().flat_map(|needs| needs(manager)).collect(),
+            brought: self.brought.clone(),
+            may_repair: settings.repair_packages,
+            spares_initramfs: true,
+            take_turn,
+            manager,
+            own,
+        }
+    }
+}
+
+/// The manager that may install here, or else why there is none.
+pub fn manager(host: &Host) -> Result<Result<&'static Manager, String>> {
+    Ok(match System::detect(host)? {
+        System::Managed(manager) if manager.program(host)?.is_some() => Ok(manager),
+        System::Managed(manager) => Err(format!("The host has no {}", manager.programs[0])),
+        System::Immutable { id, .. } => Err(format!("nfsprep runs no installer on an immutable system ({id})")),
+        System::Unknown => Err("nfsprep knows no package manager for the system in its os-release".to_owned()),
+    })
+}
+
+/// Installs what `needs` names. The host must then have `programs`, which is all that is asked where nothing can install.
+pub fn step(needs: Needs, programs: &'static [&'static str], along: Along) -> impl Step {
+    move |host: &Host, settings: &Settings, plan: &mut Plan| {
+        let cure = match manager(host)? {
+            Ok(manager) if along.install(manager, needs(manager), settings).plan(host, plan)? => return Ok(()),
+            Ok(_) => "Reinstall its package by hand, at a time when that may restart its daemon.".to_owned(),
+            Err(why) => format!("{why}: add it in that system's own way."),
+        };
+        for name in programs {
+            let Some(path) = program::find(host, name)? else {
+                bail!(Problem::not_ready(format!("the host has no {name}"), cure))
+            };
+            plan.ok(*name, path.display().to_string());
+        }
+        Ok(())
+    }
 }

@@ -1,42 +1,58 @@
 //! The jobs and the roles. A new job is a file here and a line in [`ALL`].
 
 pub mod disable_host_rpcbind;
+mod ensure_iscsi;
 mod ensure_nfs;
+mod extras;
 mod install;
 pub mod load_nfsd;
+mod longhorn_tools;
 mod recipe;
 mod tune_inotify;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
+use self::install::Along;
 pub use self::recipe::Recipe;
 use self::recipe::Request;
 use crate::engine::Job;
+use crate::engine::applied::Applied;
 use crate::input::shorten;
-use crate::settings::Settings;
+use crate::resources::package::Brought;
+use crate::settings::{Settings, keys};
 
 /// In the order in which they run, whatever order was typed.
-pub static ALL: &[&Recipe] = &[&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB, &ensure_nfs::JOB];
+pub static ALL: &[&Recipe] = &[
+    &tune_inotify::JOB,
+    &disable_host_rpcbind::JOB,
+    &load_nfsd::JOB,
+    &ensure_nfs::JOB,
+    &ensure_iscsi::JOB,
+    &longhorn_tools::JOB,
+    &extras::JOB,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Server,
     HostServer,
     Client,
+    Longhorn,
 }
 
 impl Role {
-    pub const ALL: [Self; 3] = [Self::Server, Self::HostServer, Self::Client];
+    pub const ALL: [Self; 4] = [Self::Server, Self::HostServer, Self::Client, Self::Longhorn];
 
     pub fn jobs(self) -> Vec<&'static Recipe> {
         match self {
             Self::Server => vec![&tune_inotify::JOB, &disable_host_rpcbind::JOB, &load_nfsd::JOB],
             Self::HostServer => vec![&tune_inotify::JOB, &load_nfsd::JOB],
             Self::Client => vec![&ensure_nfs::JOB],
+            Self::Longhorn => vec![&ensure_nfs::JOB, &ensure_iscsi::JOB, &longhorn_tools::JOB],
         }
     }
 }
@@ -64,6 +80,9 @@ impl Name {
             }
             Self::Role(Role::HostServer) => ("host-server", "For the host's own NFS server: tune-inotify, load-nfsd"),
             Self::Role(Role::Client) => ("client", "For a node that mounts NFS: ensure-nfs"),
+            Self::Role(Role::Longhorn) => {
+                ("longhorn", "For a node of Longhorn's: ensure-nfs, ensure-iscsi, longhorn-tools")
+            }
             Self::Job(job) => (job.name, job.about),
         }
     }
@@ -98,8 +117,38 @@ pub fn select(names: &[Name], settings: &Settings) -> Vec<Arc<Job>> {
     if settings.no_rpcbind && named.contains(&&ensure_nfs::JOB) {
         named.push(&disable_host_rpcbind::JOB);
     }
-    let request = Request { settings, is_for_the_hosts_server: names.contains(&Name::Role(Role::HostServer)) };
-    ALL.iter().filter(|recipe| named.contains(recipe)).map(|recipe| Arc::new(recipe.job(&request))).collect()
+    let recipes: Vec<&Recipe> = ALL.iter().copied().filter(|recipe| named.contains(recipe)).collect();
+    let brought = Brought::default();
+    let job = |(place, recipe): (usize, &&Recipe)| {
+        let later = recipes[place + 1..].iter().filter_map(|later| later.packages).collect();
+        Arc::new(recipe.job(&Request {
+            settings,
+            is_for_the_hosts_server: names.contains(&Name::Role(Role::HostServer)),
+            jobs: recipes.iter().map(|recipe| recipe.name).collect(),
+            along: Along { later, brought: brought.clone() },
+        }))
+    };
+    recipes.iter().enumerate().map(job).collect()
+}
+
+/// Refuses settings that are each valid, and wrong for these jobs together.
+pub fn ensure_consistent(jobs: &[Arc<Job>], settings: &Settings) -> Result<()> {
+    let names: Vec<_> = jobs.iter().map(|job| job.name).collect();
+    if names.contains(&extras::JOB.name) { extras::refusals::judge_the_lists(settings, &names) } else { Ok(()) }
+}
+
+/// The job as it was last applied. Without a record, which older releases did not keep, it has `settings`.
+pub fn as_applied(recipe: &Recipe, record: Option<&Applied>, settings: &Settings) -> Result<Arc<Job>> {
+    let mut settings = settings.clone();
+    if let Some(record) = record {
+        let recorded = settings.as_recorded(keys::of_job(recipe.name), &record.settings);
+        settings = recorded.with_context(|| format!("reading the settings with which {} was applied", recipe.name))?;
+        settings.leaves_state_folder = record.in_a_container;
+    }
+    let is_for_the_hosts_server = record.is_some_and(|record| record.role.is_some());
+    let request = Request { settings: &settings, is_for_the_hosts_server, jobs: Vec::new(), along: Along::default() };
+    let job = recipe.job(&request);
+    Ok(Arc::new(Job { own_settings: Some(Arc::new(settings)), ..job }))
 }
 
 #[cfg(test)]

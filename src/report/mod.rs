@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use self::json::Stamp;
 pub use self::recorder::Recorder;
 use crate::exit::Exit;
 use crate::problem::Problem;
@@ -48,6 +49,8 @@ pub struct JobReport {
     pub warnings: Vec<Problem>,
     pub notes: Vec<String>,
     pub error: Option<Problem>,
+    /// Those that say what the job makes of the node.
+    pub settings: serde_json::Value,
     #[serde(skip)]
     pub took: Duration,
 }
@@ -185,6 +188,12 @@ impl Report {
     pub fn failures(&self) -> Vec<String> {
         let of_jobs = self.jobs.iter().filter_map(|job| Some(format!("{}: {}", job.job, job.error.as_ref()?)));
         self.error.iter().map(Problem::to_string).chain(of_jobs).collect()
+    }
+
+    /// That of the worst job.
+    pub fn status(&self) -> JobStatus {
+        let worst = self.jobs.iter().map(|job| job.status).max().unwrap_or(JobStatus::Ok);
+        if self.error.is_some() { JobStatus::Failed } else { worst }
     }
 
     pub fn exit(&self) -> Exit {

@@ -68,6 +68,10 @@ impl Recorder {
         self.so_far().items.iter().any(|known| known.item == item && known.has_touched_the_node())
     }
 
+    pub fn has_changed_anything(&self) -> bool {
+        self.so_far().items.iter().any(Item::has_touched_the_node)
+    }
+
     pub fn warn(&self, warning: Problem) {
         add_once(&mut self.so_far().warnings, warning);
     }
@@ -89,7 +93,7 @@ impl Recorder {
             None if items.iter().any(Item::is_change) => JobStatus::WouldChange,
             None => JobStatus::Ok,
         };
-        JobReport { job: self.job, status, items, warnings, notes, error, took }
+        JobReport { job: self.job, status, items, warnings, notes, error, settings: Default::default(), took }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::exit::Exit;
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-const QUIET: Style = Style::new().dimmed();
+pub const QUIET: Style = Style::new().dimmed();
 pub const HEADING: Style = Style::new().bold();
 
 const STATUS_WIDTH: usize = "would change".len();
@@ -38,7 +38,7 @@ impl Display for Report {
     }
 }
 
-fn line(f: &mut Formatter<'_>, style: Style, status: &str, text: &str) -> fmt::Result {
+pub fn line(f: &mut Formatter<'_>, style: Style, status: &str, text: &str) -> fmt::Result {
     let indent = format!("\n{:1$}", "", STATUS_WIDTH + 4);
     writeln!(f, "  {style}{status:STATUS_WIDTH$}{style:#}  {}", text.replace('\n', &indent))
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
-use super::words::{ABSENT, PRESENT, is_below};
+use super::folder;
+use super::words::{ABSENT, is_below};
 use crate::engine::{Kind, Plan, Resource};
 use crate::host::{Host, files};
 use crate::problem::Problem;
@@ -66,13 +66,20 @@ pub fn want(host: &Host, plan: &mut Plan, path: &str, body: &str) -> Result<()> 
         let cause = format!("{} was not written by nfsprep, which edits nobody else's file", path.display());
         bail!(Problem::not_ready(cause, "Rename or remove it."));
     }
-    if let Some(folder) = path.parent()
-        && !files::is_folder(host, folder)?
-    {
-        plan.want(Folder { path: folder.to_owned() }, ABSENT, PRESENT);
-    }
+    folder::want_above(host, plan, path)?;
     let wanted = format!("{MARK} `nfsprep revert` removes it.\n{body}");
     plan.want(DropIn { path: path.to_owned() }, seen.as_deref().unwrap_or(ABSENT), wanted);
+    Ok(())
+}
+
+/// With no line, there is no file either.
+pub fn want_lines(host: &Host, plan: &mut Plan, path: &str, lines: &[String]) -> Result<()> {
+    if !lines.is_empty() {
+        return want(host, plan, path, &(lines.join("\n") + "\n"));
+    }
+    if let Some(text) = ours(host, path)? {
+        plan.want(DropIn { path: path.into() }, text, ABSENT);
+    }
     Ok(())
 }
 

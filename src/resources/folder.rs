@@ -1,13 +1,13 @@
-//! A folder in `/etc` that was made for a drop-in.
+//! A folder in `/etc` that was made for a file of ours.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::words::{ABSENT, PRESENT, either, is_below};
-use crate::engine::{Kind, Obstacle, Outcome, Progress, Resource};
+use crate::engine::{Kind, Obstacle, Outcome, Plan, Progress, Resource};
 use crate::host::{Host, files};
 use crate::problem::Problem;
 
@@ -65,4 +65,14 @@ impl Resource for Folder {
     fn sync(&self, host: &Host) -> Result<()> {
         files::sync_file_system(host, "/etc")
     }
+}
+
+/// Has the folder that `file` is to lie in made, if it is not there.
+pub fn want_above(host: &Host, plan: &mut Plan, file: &Path) -> Result<()> {
+    if let Some(folder) = file.parent()
+        && !files::is_folder(host, folder)?
+    {
+        plan.want(Folder { path: folder.to_owned() }, ABSENT, PRESENT);
+    }
+    Ok(())
 }

@@ -3,10 +3,13 @@
 
 pub mod drop_in;
 mod folder;
+pub mod initiator_name;
 pub mod module;
 pub mod nfsd_mount;
 pub mod nfsd_versions;
 pub mod package;
+pub mod parameter;
+pub mod started_unit;
 pub mod state_folder;
 pub mod sysctl;
 #[cfg(test)]
@@ -20,8 +23,12 @@ pub static KINDS: Kinds = Kinds {
     resources: &[
         resource::<drop_in::DropIn>(),
         resource::<folder::Folder>(),
+        resource::<initiator_name::InitiatorName>(),
         resource::<nfsd_mount::NfsdMount>(),
         resource::<nfsd_versions::NfsdVersions>(),
+        resource::<parameter::Parameter>(),
+        resource::<started_unit::UnitStart>(),
+        resource::<started_unit::UnitWant>(),
         resource::<sysctl::Sysctl>(),
         resource::<unit::UnitLink>(),
         resource::<unit::UnitMask>(),

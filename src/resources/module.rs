@@ -3,6 +3,8 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::drop_in;
+use crate::adapters::modules::config::Config;
 use crate::adapters::modules::{self, Presence};
 use crate::engine::{Action, Kind, Permanent, Plan, Step};
 use crate::host::Host;
@@ -32,21 +34,43 @@ impl Permanent for Module {
 }
 
 /// None is loaded unless all can be. Built in counts.
-pub fn loaded(names: &'static [&'static str]) -> impl Step {
-    move |host: &Host, _: &Settings, plan: &mut Plan| {
-        let mut absent = Vec::new();
-        for &name in names {
-            let item = format!("module {name}");
-            match modules::presence(host, name)? {
-                Presence::Loaded => plan.ok(item, "loaded"),
-                Presence::BuiltIn => plan.ok(item, "built in"),
-                Presence::Absent => {
-                    let load = Action::new(item, "not loaded", "loaded", move |host| modules::load(host, name));
-                    plan.act(load.leaving(Module { name: name.to_owned() }));
-                    absent.push(name);
-                }
+pub fn loaded<N: ToString + 'static>(names: &[N]) -> impl Step + use<N> {
+    let names: Vec<String> = names.iter().map(ToString::to_string).collect();
+    move |host: &Host, _: &Settings, plan: &mut Plan| want_loaded(host, &names, plan)
+}
+
+pub fn want_loaded(host: &Host, names: &[String], plan: &mut Plan) -> Result<()> {
+    let mut absent = Vec::new();
+    for name in names {
+        let item = format!("module {name}");
+        match modules::presence(host, name)? {
+            Presence::Loaded => plan.ok(item, "loaded"),
+            Presence::BuiltIn => plan.ok(item, "built in"),
+            Presence::Absent => {
+                let own = name.clone();
+                let load = Action::new(item, "not loaded", "loaded", move |host| modules::load(host, &own));
+                plan.act(load.leaving(Module { name: name.clone() }));
+                absent.push(name.as_str());
             }
         }
-        if absent.is_empty() { Ok(()) } else { modules::ensure_loadable(host, &absent) }
+    }
+    if absent.is_empty() { Ok(()) } else { modules::ensure_loadable(host, &absent) }
+}
+
+/// With `--persist`, has `file` in `modules-load.d` load them.
+pub fn loaded_at_boot<N: ToString + 'static>(file: &'static str, names: &[N]) -> impl Step + use<N> {
+    let names: Vec<String> = names.iter().map(ToString::to_string).collect();
+    move |host: &Host, settings: &Settings, plan: &mut Plan| {
+        if !settings.persist {
+            return Ok(());
+        }
+        drop_in::want_lines(host, plan, file, &names)?;
+        let config = Config::read(host)?;
+        for name in &names {
+            if let Some(other) = config.blacklisted_in(name) {
+                drop_in::warn_of_override(plan, other, &format!("blacklists {name}"), file);
+            }
+        }
+        Ok(())
     }
 }

@@ -1,9 +1,13 @@
 //! A package of the host's. nfsprep installs one, and never removes it.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::adapters::packages::{self, DPKG_REPAIR, Installer, Manager};
+use crate::adapters::packages::{self, DPKG_REPAIR, Installer, Manager, Recorded};
+use crate::engine::lock::Lock;
 use crate::engine::{Action, Kind, Permanent, Plan};
 use crate::host::Host;
 use crate::problem::Problem;
@@ -26,29 +30,86 @@ impl Permanent for Package {
     }
 }
 
+/// What is wrong with a package, if anything is.
+pub type Fault = fn(&Host, &'static Manager, &str) -> Result<Option<&'static str>>;
+
+#[derive(Clone)]
+pub struct Need {
+    pub package: String,
+    pub fault: Fault,
+}
+
+pub fn fault_on_record(host: &Host, manager: &'static Manager, package: &str) -> Result<Option<&'static str>> {
+    Ok(match manager.recorded(host, package)? {
+        Recorded::Installed => None,
+        Recorded::Unfinished => Some("half installed"),
+        Recorded::Absent => Some("not installed"),
+    })
+}
+
+/// The packages that one job of a run has installed for a later one, each with what was wrong with it. That job reports
+/// and records them as its own.
+#[derive(Clone, Default)]
+pub struct Brought(Arc<Mutex<BTreeMap<String, &'static str>>>);
+
+impl Brought {
+    fn packages(&self) -> MutexGuard<'_, BTreeMap<String, &'static str>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Clone)]
 pub struct Install {
     pub manager: &'static Manager,
-    pub package: String,
+    pub own: Vec<Need>,
+    /// Those of later jobs, which the same run of the package manager brings along.
+    pub along: Vec<Need>,
+    pub brought: Brought,
     /// Whether an interrupted dpkg may be finished first.
     pub may_repair: bool,
-    /// Whether the package is in working order.
-    pub is_done: fn(&Host, &'static Manager, &str) -> Result<bool>,
+    pub spares_initramfs: bool,
+    /// Waits until no other job installs, and keeps it so while the lock is held.
+    pub take_turn: fn(&Host) -> Result<Option<Lock>>,
 }
 
 impl Install {
-    /// `fault` says what is wrong with the package now.
-    pub fn plan(self, host: &Host, fault: &str, plan: &mut Plan) -> Result<()> {
-        let (manager, records) = (self.manager, self.manager.state_of_records(host)?);
+    /// Says whether there is anything to do.
+    pub fn plan(&self, host: &Host, plan: &mut Plan) -> Result<bool> {
+        let mut due = self.faults(host, &self.own)?;
+        let (manager, needs_the_manager) = (self.manager, !due.is_empty());
+        let was_brought = |need: &Need| Some((need.package.clone(), *self.brought.packages().get(&need.package)?));
+        due.extend(self.own.iter().filter_map(was_brought));
+        if due.is_empty() {
+            return Ok(false);
+        }
+        let records = manager.state_of_records(host)?;
         let has_begun =
             move |host: &Host| Ok(packages::is_under_way(host)? || manager.state_of_records(host)? != records);
         // While a package manager runs, its work in progress looks like an interruption.
-        if !packages::is_under_way(host)? && manager.held_lock(host)?.is_none() && self.needs_repair(host)? {
-            let repair = move |host: &Host| Installer { host, manager }.repair_dpkg();
+        let is_idle = needs_the_manager && !packages::is_under_way(host)? && manager.held_lock(host)?.is_none();
+        if is_idle && self.needs_repair(host)? {
+            let take_turn = self.take_turn;
+            let repair = move |host: &Host| take_turn(host).and_then(|_turn| Installer { host, manager }.repair_dpkg());
             plan.act(Action::new("dpkg", "interrupted", "repaired", repair).in_stages(has_begun.clone()));
         }
-        let (item, left) = (format!("package {}", self.package), Package { name: self.package.clone() });
-        plan.act(Action::new(item, fault, "installed", move |host| self.run(host)).leaving(left).in_stages(has_begun));
-        Ok(())
+        // The first installs them all.
+        plan.together(|plan| {
+            for (name, fault) in due {
+                let (install, own) = (self.clone(), name.clone());
+                let action =
+                    Action::new(format!("package {name}"), fault, "installed", move |host| install.run(host, &own));
+                plan.act(action.leaving(Package { name }).in_stages(has_begun.clone()));
+            }
+        });
+        Ok(true)
+    }
+
+    fn faults(&self, host: &Host, needs: &[Need]) -> Result<BTreeMap<String, &'static str>> {
+        let mut faults = BTreeMap::new();
+        for Need { package, fault } in needs {
+            faults.extend(fault(host, self.manager, package)?.map(|fault| (package.clone(), fault)));
+        }
+        Ok(faults)
     }
 
     /// apt would finish another's half-done work on its way, and that takes the operator's consent.
@@ -62,16 +123,23 @@ impl Install {
         }
     }
 
-    fn run(&self, host: &Host) -> Result<()> {
-        let installer = Installer { host, manager: self.manager };
-        let is_done = || (self.is_done)(host, self.manager, &self.package);
-        tracing::info!("{}: installing {}...", host.name, self.package);
+    fn run(&self, host: &Host, package: &str) -> Result<()> {
+        self.brought.packages().remove(package);
+        if self.faults(host, &self.own)?.is_empty() {
+            return Ok(());
+        }
+        let (installer, all) = (Installer { host, manager: self.manager }, [&self.own[..], &self.along].concat());
+        let still_due = || Ok(Vec::from_iter(self.faults(host, &all)?.into_keys()));
+        tracing::info!("{}: installing {}...", host.name, still_due()?.join(", "));
+        let _turn = (self.take_turn)(host)?;
         installer.wait_until_free()?;
-        if !is_done()? {
+        if !still_due()?.is_empty() {
             if self.needs_repair(host)? {
                 installer.repair_dpkg()?;
             }
-            installer.install(&self.package, is_done)?;
+            let along = self.faults(host, &self.along)?;
+            installer.install(still_due, self.spares_initramfs)?;
+            self.brought.packages().extend(along);
         }
         tracing::info!("{}: done", host.name);
         Ok(())

@@ -17,7 +17,6 @@ use crate::agent::http::Answers;
 use crate::agent::notify;
 
 const FOR_A_CHECK: Duration = Duration::from_secs(10);
-const MOST_OBSTACLES: usize = 20;
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// Returns the socket's name.
@@ -53,8 +52,7 @@ async fn answer(mut stream: UnixStream, mut status: Receiver<Status>, requests: 
         Word::HandOver => return requests.send(Request::HandOver(Line::over(stream.into_std().ok()?)?)).ok(),
         Word::Yielded | Word::Serving => return None,
     };
-    let lines: String = obstacles.iter().take(MOST_OBSTACLES).map(|line| line.replace('\n', " ") + "\n").collect();
-    stream.write_all((lines + "\n").as_bytes()).await.ok()
+    stream.write_all(serve_socket::encode_answer(&obstacles).as_bytes()).await.ok()
 }
 
 impl Answers for Receiver<Status> {

@@ -129,6 +129,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_fuzzed_record_retires_the_pod_that_follows_it() {
+        let ports = Config::with("").unwrap().ports;
+        let sound = Record::default().followed_by("s", Some("a"), ports, true).followed_by("s", Some("b"), ports, true);
+        crate::fuzz::mutations(&[&serde_json::to_string(&sound).unwrap()], |text| {
+            let next =
+                serde_json::from_str::<Record>(text).unwrap_or_default().followed_by("t", Some("a"), ports, true);
+            assert!(!next.retired.contains(&"a".to_owned()) && next.retired.len() <= MOST_RETIRED, "{next:?}");
+            assert_eq!(serde_json::from_str::<Record>(&serde_json::to_string(&next).unwrap()).unwrap(), next);
+        });
+    }
+
+    #[test]
     fn a_pod_is_retired_by_its_successor_and_not_by_its_own_restart_or_by_the_pod_that_resumes() {
         let ports = Config::with("").unwrap().ports;
         let mut record = Record::default();

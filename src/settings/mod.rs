@@ -1,7 +1,9 @@
 //! Every setting, defined once: a flag, an `NFSPREP_*` variable and a configuration key, in that order of precedence.
 
+mod extras;
 mod flags;
 mod in_force;
+pub mod keys;
 mod serve;
 mod values;
 mod versions;
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
+pub use self::extras::{Assignment, ExtraSettings, Wanted};
 pub use self::flags::{as_switch, flags_only, in_any_case, is_list};
 pub use self::in_force::InForce;
 pub use self::serve::{MOST_THREADS, ServeSettings};
@@ -19,7 +22,7 @@ pub use self::versions::{DEFAULT_VERSIONS, VersionChoice};
 use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
 
 #[derive(Clone, Debug, Args)]
-#[command(next_help_heading = "Settings", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 pub struct Settings {
     /// The least fs.inotify.max_user_instances; a higher value stays
     #[arg(long, global = true, env = "NFSPREP_INOTIFY_INSTANCES", value_name = "N", default_value = "512")]
@@ -32,7 +35,7 @@ pub struct Settings {
     pub inotify_watches: u32,
 
     /// The versions to serve: the kernel's form, or a list of what is on, such as 3 or 3,4.1,4.2; or keep, to
-    /// leave them alone [default: "-2 +3 -4 -4.1 -4.2"]
+    /// leave them alone [default: 3; under serve, 3,4]
     #[arg(long, global = true, env = "NFSPREP_NFS_VERSIONS", value_name = "VERSIONS", allow_hyphen_values = true)]
     pub nfs_versions: Option<VersionChoice>,
 
@@ -45,7 +48,7 @@ pub struct Settings {
     #[arg(long, global = true, env = "NFSPREP_NFSD_MOUNT", value_name = "MODE", default_value = "host")]
     pub nfsd_mount: NfsdMount,
 
-    /// Pin lockd to this TCP and UDP port
+    /// Pin lockd to this TCP and UDP port [default under serve: 4045]
     #[arg(long, global = true, env = "NFSPREP_LOCKD_PORT", value_name = "PORT")]
     #[arg(value_parser = values::lockd_port)]
     pub lockd_port: Option<u16>,
@@ -54,7 +57,7 @@ pub struct Settings {
     #[arg(long, global = true, env = "NFSPREP_STOP_ORPHANS")]
     pub stop_orphans: bool,
 
-    /// Mask rpcbind even though the host's own NFS server needs it
+    /// Mask rpcbind even though the host's own NFS server needs it, and any unit of --mask-units
     #[arg(long, global = true, env = "NFSPREP_FORCE")]
     pub force: bool,
 
@@ -102,23 +105,26 @@ pub struct Settings {
 
     /// The time between two checks
     #[arg(long, global = true, env = "NFSPREP_INTERVAL", value_name = "TIME", default_value = "60s")]
-    #[arg(value_parser = values::duration, help_heading = WATCH)]
+    #[arg(value_parser = values::duration)]
     pub interval: Duration,
 
-    /// For watch and serve: answer /healthz, /readyz and /metrics on this IP address and port
+    /// Answer /healthz, /readyz and /metrics on this IP address and port
     #[arg(long, global = true, env = "NFSPREP_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
 
-    /// Report conditions and events on this Kubernetes Node; revert removes the conditions
-    #[arg(long, global = true, env = "NFSPREP_NODE_NAME", value_name = "NODE", help_heading = WATCH)]
+    /// This Kubernetes Node: watch reports on it, revert removes the conditions, and serve keeps its state under it
+    #[arg(long, global = true, env = "NFSPREP_NODE_NAME", value_name = "NODE")]
     #[arg(value_parser = values::node_name)]
     pub node_name: Option<String>,
 
     /// Remove this taint from the Node once it is verified ready; needs --node-name
-    #[arg(long, global = true, env = "NFSPREP_STARTUP_TAINT", value_name = "KEY", help_heading = WATCH)]
+    #[arg(long, global = true, env = "NFSPREP_STARTUP_TAINT", value_name = "KEY")]
     #[arg(value_parser = values::taint_key)]
     pub startup_taint: Option<String>,
+
+    #[command(flatten)]
+    pub extras: ExtraSettings,
 
     #[command(flatten)]
     pub serve: ServeSettings,
@@ -126,7 +132,7 @@ pub struct Settings {
     #[arg(skip)]
     pub in_force: InForce,
 
-    /// Set by doctor beside a server in a container, whose state folder is that container's own affair.
+    /// Set where the state folder is another container's, and so out of sight.
     #[arg(skip)]
     pub leaves_state_folder: bool,
 }
@@ -146,8 +152,6 @@ impl Settings {
         }
     }
 }
-
-const WATCH: &str = "Settings of watch";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum NfsdMount {

@@ -11,7 +11,7 @@ use crate::adapters::exports::words;
 pub const MOST_THREADS: u32 = 8192;
 
 #[derive(Clone, Debug, Args)]
-#[command(next_help_heading = "Settings of serve", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 pub struct ServeSettings {
     /// A folder to export, like PATH; repeat it for more
     #[arg(long, global = true, env = "NFSPREP_SHARES", value_name = "PATH", value_parser = words::path)]

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-type Parsed<T> = Result<T, String>;
+pub type Parsed<T> = Result<T, String>;
 
 const LONGEST_DURATION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
@@ -68,7 +68,7 @@ fn is_dns_name(text: &str) -> bool {
     is_word(text, 253, ".-") && !text.contains(char::is_uppercase)
 }
 
-fn is_word(text: &str, longest: usize, punctuation: &str) -> bool {
+pub fn is_word(text: &str, longest: usize, punctuation: &str) -> bool {
     text.len() <= longest
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))

@@ -69,3 +69,26 @@ pub fn assert_server_role_is_in_force(guest: &Guest) {
     guest.sh("ls -d /sys/module/{nfsd,nfs,lockd}").ok();
     nfsd_file(guest, "versions").is("+3 -4 -4.0 -4.1 -4.2");
 }
+
+/// Puts a new `Debian12Nfs` guest, whose `max_user_watches` is 15360, into the state that the frozen journals describe.
+pub fn as_format_1_left_it(guest: &Guest) {
+    // The node is put into the recorded state by hand, so that nothing of this release's `apply` takes part.
+    guest.sh("shell-version; sysctl fs.nfs.nlm_tcpport=4045 fs.nfs.nlm_udpport=4045").ok();
+    let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id").stdout.trim().to_owned();
+    for file in
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/journal-1")).unwrap().map(Result::unwrap)
+    {
+        let mut journal: serde_json::Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+        for entry in journal["entries"].as_array_mut().unwrap() {
+            if let Some(recorded) = entry.get_mut("boot_id") {
+                *recorded = boot_id.as_str().into();
+            }
+            if entry["setting"]["kind"] == "drop-in" {
+                guest.put(entry["setting"]["path"].as_str().unwrap(), entry["after"].as_str().unwrap());
+            }
+        }
+        guest.put(&format!("/var/lib/nfsprep/{}", file.file_name().display()), journal.to_string());
+    }
+    // The shell also disables the SysV script, which nfsprep never touches.
+    guest.sh("for link in /etc/rcS.d/K*rpcbind; do mv $link ${link/K/S}; done").ok();
+}

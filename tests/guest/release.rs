@@ -1,6 +1,6 @@
 //! What `cargo xtask dist` builds, installed the way users install it.
 
-mod slow {
+pub mod slow {
     use std::fs::{self, File};
     use std::path::Path;
     use std::process::Command;
@@ -13,7 +13,7 @@ mod slow {
     use xtask::lab::{Guest, Image, STATIC_RUSTFLAGS, target_folder};
     use xtask::{tools, workspace};
 
-    static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::build().unwrap());
+    pub static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::build().unwrap());
 
     /// Runs a program that only reads `file`, on this machine.
     #[track_caller]
@@ -44,9 +44,12 @@ mod slow {
                 "/etc/nfsprep/config.toml",
                 "/usr/bin/nfsprep",
                 "/usr/lib/systemd/system/nfsprep-serve.service",
+                "/usr/lib/systemd/system/nfsprep-watch.service",
                 "/usr/lib/systemd/system/nfsprep-watch@.service",
+                "/usr/lib/systemd/system/nfsprep.service",
                 "/usr/lib/systemd/system/nfsprep@.service",
                 "/usr/share/bash-completion/completions/nfsprep",
+                "/usr/share/doc/nfsprep/NOTICES.txt",
                 "/usr/share/fish/vendor_completions.d/nfsprep.fish",
                 "/usr/share/man/man1/nfsprep.1.gz",
                 "/usr/share/zsh/site-functions/_nfsprep",
@@ -64,6 +67,16 @@ mod slow {
                 assert!(unpacked.path().join(unit).is_file(), "the tarball lacks {unit}");
             }
         }
+        let sbom: serde_json::Value =
+            serde_json::from_slice(&fs::read(DIST.folder.join("nfsprep.cdx.json")).unwrap()).unwrap();
+        let notices = fs::read_to_string(DIST.folder.join("NOTICES.txt")).unwrap();
+        let names: Vec<_> =
+            sbom["components"].as_array().unwrap().iter().map(|part| part["name"].as_str().unwrap()).collect();
+        assert!(names.contains(&"rustls") && names.contains(&"glibc") && !names.contains(&"proptest"), "{names:?}");
+        assert!(
+            names.iter().all(|name| notices.contains(&format!("\n{name} ")))
+                && notices.contains("Permission is hereby granted")
+        );
         // A Raspberry Pi 5 has pages of 16 KiB.
         let segments = inspect("readelf --wide --program-headers", &DIST.binary(ARM64));
         let loaded: Vec<_> = segments.lines().filter(|line| line.contains(" LOAD ")).collect();
@@ -155,6 +168,7 @@ mod slow {
 
         guest.sh("./nfsprep --version").ok().prints(&commit());
         guest.sh("./nfsprep check server").exits(3);
+        guest.sh("./nfsprep doctor --server localhost").prints("portmapper");
         guest.sh("./nfsprep apply server").ok();
         guest.sh("cat /proc/sys/fs/inotify/max_user_{instances,watches}").ok().is("512\n524288");
         guest.sh("systemctl is-enabled rpcbind.{socket,service}").is("masked\nmasked");
@@ -197,7 +211,7 @@ mod slow {
         let mut guest = with_the_deb(Image::Debian12);
         guest.nfsprep("--version").ok().prints(&commit());
         guest
-            .sh("systemd-analyze verify --man=no nfsprep{,-watch}@{client,host-server,server}.service 2>&1")
+            .sh("systemd-analyze verify --man=no nfsprep{,-watch}{,@client,@host-server,@server}.service 2>&1")
             .ok()
             .is("");
         guest
@@ -206,7 +220,8 @@ mod slow {
             .prints("lockd");
 
         guest.put("/etc/systemd/system/k3s.service", needs_a_ready_node("server client"));
-        guest.sh("systemctl enable nfsprep@client nfsprep@server k3s").ok();
+        guest.sh("cp /etc/nfsprep/config.toml shipped.toml; echo 'jobs = [\"server\"]' >/etc/nfsprep/config.toml").ok();
+        guest.sh("systemctl enable nfsprep@client nfsprep k3s").ok();
         guest.reboot();
         assert_clean_boot(&guest);
         guest
@@ -217,26 +232,30 @@ mod slow {
         guest.nfsprep("check server client").ok();
 
         // Every key of the shipped file is one that nfsprep knows.
-        guest.sh(r"sed -E 's/^#([a-z])/\1/; /^package/d' /etc/nfsprep/config.toml >all.toml").ok();
+        guest.sh(r"sed -E 's/^#([a-z])/\1/; /^package/d' shipped.toml >all.toml").ok();
         guest.nfsprep("check --config all.toml").ok().prints("ensure-nfs");
     }
 
     #[test]
     fn units_run_before_the_hosts_server_and_its_mounts() {
         let mut guest = with_the_deb(Image::Debian13Nfs);
-        guest.put("/etc/nfsprep/config.toml", "lockd-port = 4045\ninterval = \"2s\"\npersist = true\n");
+        guest.put(
+            "/etc/nfsprep/config.toml",
+            "jobs = [\"tune-inotify\"]\nlockd-port = 4045\ninterval = \"2s\"\npersist = true\n",
+        );
         guest.put("/etc/systemd/system/kubelet.service", needs_a_ready_node("host-server"));
         guest
             .sh("SYSTEMD_OFFLINE=1 apt-get install -y --no-install-recommends nfs-kernel-server
                  echo '/srv/share 127.0.0.1(rw,no_subtree_check)' >/etc/exports
                  echo '127.0.0.1:/srv/share /mnt nfs vers=3 0 0' >>/etc/fstab
-                 systemctl enable nfsprep@host-server nfsprep-watch@client kubelet")
+                 systemctl enable nfsprep@host-server nfsprep-watch@client nfsprep-watch kubelet")
             .ok();
         guest.reboot();
         assert_clean_boot(&guest);
         // lockd takes its pin only if that was set before the server or the mount started it.
         guest.sh("findmnt -no FSTYPE /mnt; rpcinfo -p | awk '/nlockmgr/ { print $4 }' | sort -u").ok().is("nfs\n4045");
         guest.nfsprep("check host-server client").ok();
+        guest.sh("systemctl show --value -p StatusText nfsprep-watch").is("The node is ready");
 
         let fed = "systemctl show --value -p WatchdogTimestampMonotonic nfsprep-watch@client";
         let first = guest.sh(fed).ok().stdout;

@@ -104,25 +104,7 @@ fn the_frozen_journals_of_format_1_still_revert() {
     let guest = Guest::start(Image::Debian12Nfs);
     guest.sh("sysctl fs.inotify.max_user_watches=15360").ok();
     let before = State::of(&guest);
-    // The node is put into the recorded state by hand, so that nothing of this release's `apply` takes part.
-    guest.sh("shell-version; sysctl fs.nfs.nlm_tcpport=4045 fs.nfs.nlm_udpport=4045").ok();
-    let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id").stdout.trim().to_owned();
-    for file in
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/journal-1")).unwrap().map(Result::unwrap)
-    {
-        let mut journal: serde_json::Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
-        for entry in journal["entries"].as_array_mut().unwrap() {
-            if let Some(recorded) = entry.get_mut("boot_id") {
-                *recorded = boot_id.as_str().into();
-            }
-            if entry["setting"]["kind"] == "drop-in" {
-                guest.put(entry["setting"]["path"].as_str().unwrap(), entry["after"].as_str().unwrap());
-            }
-        }
-        guest.put(&format!("/var/lib/nfsprep/{}", file.file_name().display()), journal.to_string());
-    }
-    // The shell also disables the SysV script, which nfsprep never touches.
-    guest.sh("for link in /etc/rcS.d/K*rpcbind; do mv $link ${link/K/S}; done").ok();
+    crate::node::as_format_1_left_it(&guest);
     guest.nfsprep("revert").ok().prints("package nfs-common");
     before.is_that_of(&guest, "after reverting format 1");
 }
@@ -139,7 +121,9 @@ fn ten_runs_at_once_leave_one_correct_journal() {
         .ok()
         .prints("waiting for the lock on disable-host-rpcbind, held by `nfsprep apply server");
     guest.sh("cat log* | grep -c '128 -> 512'; cat log* | grep -c 'stale -> reloaded'").is("1\n1");
-    guest.sh(JOURNALS).is("disable-host-rpcbind.json\nload-nfsd.json\ntune-inotify.json");
+    guest
+        .sh(&format!("{JOURNALS} | grep -v applied$"))
+        .is("disable-host-rpcbind.json\nload-nfsd.json\ntune-inotify.json");
     assert_server_role_is_in_force(&guest);
     guest.nfsprep("revert").ok();
     before.is_that_of(&guest, "after ten runs and a revert");

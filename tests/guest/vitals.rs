@@ -65,7 +65,7 @@ mod slow {
         let agent = pod.spawn(watch);
         agent.wait_for("NFSMountsHealthy is left out");
         wait_for("NFSClientReady");
-        cluster.wait_until("! kubectl get node node1 -o yaml | grep nfsprep/not-ready");
+        cluster.wait_until("! kubectl get node node1 -o jsonpath={.spec} | grep nfsprep/not-ready");
         agent.kill();
 
         cluster.sh("kubectl -n kube-system apply -k manifests/gate/access/client").ok();

@@ -1,14 +1,31 @@
 //! `cargo xtask demo`: the server image, from a host whose rpcbind is in the way to clients that write.
 
 use anyhow::{Result, ensure};
-use xtask::lab::{CTR_HOST_PID, Guest, Image, ctr_volume};
+use xtask::container::nfs_programs;
+use xtask::dist::AMD64;
+use xtask::lab::{self, CTR_HOST_PID, Guest, Image, ctr_volume};
+use xtask::tools;
 
 const SERVE: &str = "nfsprep serve /srv/data --allow 127.0.0.1 --prepare";
 
+const IMAGE: Image = Image::Debian12Nfs;
+const PLAN: &str = "\
+This compiles nfsprep and, meanwhile, installs QEMU and builds a Debian guest. In that throwaway guest, and only there, it
+then runs the server image, mounts from it over NFSv3 and NFSv4, and undoes it all.
+On two cores that takes 5 to 15 minutes the first time, and about 1 from then on.
+";
+
 pub fn run() -> Result<()> {
-    println!("Booting a throwaway Debian 12 guest. nfsprep runs only there.");
-    let guest = Guest::start(Image::Debian12Nfs);
-    println!("Building the server image, and importing it into the guest's containerd.");
+    println!("{PLAN}");
+    // One waits for the processors, and the others mostly for the mirror and the disk.
+    std::thread::scope(|scope| {
+        let fetched = scope.spawn(|| tools::debian(&["buildah"]).and_then(|()| nfs_programs(AMD64)));
+        let image = scope.spawn(|| IMAGE.build());
+        lab::binary();
+        [fetched, image].into_iter().try_for_each(|thread| thread.join().expect("a build does not panic").map(drop))
+    })?;
+    println!("Resuming the guest, and importing the server image into its containerd.");
+    let guest = Guest::start(IMAGE);
     guest.import_server_image();
     guest.sh("install -d -m 777 /srv/data; mkdir /mnt/v3 /mnt/v4").ok();
 

@@ -30,6 +30,10 @@ fn lint() -> Result<()> {
     step("clippy --workspace --all-targets --all-features -- -D warnings").run()?;
     // What users build has none of the test features.
     step("check").run()?;
+    // The product's own `unused_crate_dependencies` fails clippy above for a dependency that it does not use.
+    eprintln!("== cargo deny");
+    let deny = tools::conda("cargo-deny", &["cargo-deny=0.19"])?.join("cargo-deny");
+    Command::new(deny).current_dir(workspace()).args(["--locked", "check", "licenses", "bans", "sources"]).run()?;
     eprintln!("== shellcheck");
     Command::new("shellcheck").args(scripts(workspace())?).run()
 }

@@ -10,9 +10,7 @@ use crate::command::{Run, as_root, cargo};
 
 /// Installs those of `packages` that are missing.
 pub fn debian(packages: &[&str]) -> Result<()> {
-    // apt fails at once when another run holds its lists, so our own runs take turns.
-    let turn = std::fs::File::open(cache::entry("apt-turn", (), |_| Ok(()))?)?;
-    turn.lock()?;
+    let _turn = take_apts_turn()?;
     // Installing QEMU can push out a backported qemu-utils, which a second round brings back.
     for _ in 0..2 {
         let known = Command::new("dpkg-query")
@@ -25,7 +23,7 @@ pub fn debian(packages: &[&str]) -> Result<()> {
             break;
         }
         eprintln!("lab: installing {}", missing.join(" "));
-        refresh_apt();
+        update_lists();
         as_root("install them", "env")
             .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "-y", "--no-install-recommends"])
             .args(["-o", "DPkg::Lock::Timeout=600"])
@@ -35,7 +33,18 @@ pub fn debian(packages: &[&str]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn refresh_apt() {
+/// apt fails at once when another run holds its lists, so our own runs take turns.
+fn take_apts_turn() -> Result<std::fs::File> {
+    let turn = std::fs::File::open(cache::entry("apt-turn", (), |_| Ok(()))?)?;
+    turn.lock()?;
+    Ok(turn)
+}
+
+pub(crate) fn refresh_apt() -> Result<()> {
+    take_apts_turn().map(|_turn| update_lists())
+}
+
+fn update_lists() {
     // One dead third-party source fails the refresh, and need not fail what follows.
     if let Err(error) = as_root("refresh apt's lists", "apt-get").args(["update", "-qq"]).read() {
         eprintln!("lab: {error}");

@@ -16,6 +16,11 @@ app.kubernetes.io/component: {{ . }}
 hostPID: true
 hostNetwork: true
 enableServiceLinks: false
+{{- if $values.leastPrivilege }}
+securityContext:
+  seccompProfile: {type: RuntimeDefault}
+  appArmorProfile: {type: Unconfined}
+{{- end }}
 {{- if $values.gate.enabled }}
 serviceAccountName: nfsprep-{{ last . }}
 {{- end }}
@@ -33,7 +38,19 @@ tolerations: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{- /* The fields that every nfsprep container has. */}}
+{{- /* Takes (list ROOT CONTAINER). */}}
+{{- define "nfsprep.privileges" -}}
+{{- if (first .).Values.leastPrivilege -}}
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+  add: {{ get ((first .).Files.Get "capabilities.yaml" | fromYaml) (last .) | toJson }}
+{{- else -}}
+privileged: true
+{{- end }}
+{{- end }}
+
+{{- /* The fields that every nfsprep container has. It takes (list ROOT CONTAINER ROLE). */}}
 {{- define "nfsprep.container" -}}
 {{- $root := first . }}
 {{- $image := $root.Values.image -}}
@@ -43,7 +60,7 @@ imagePullPolicy: {{ . }}
 {{- end }}
 command: [/nfsprep]
 securityContext:
-  privileged: true
+  {{- include "nfsprep.privileges" (slice . 0 2) | nindent 2 }}
 resources: {{ toJson (get $root.Values (last .)).resources }}
 {{- end }}
 

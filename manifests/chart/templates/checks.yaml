@@ -12,3 +12,6 @@
 {{- if and .Values.gate.enabled .Values.gate.admissionPolicy (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- fail "the admission policy needs Kubernetes 1.30: upgrade, or set gate.admissionPolicy=false and let each pod patch any node" }}
 {{- end }}
+{{- if and .Values.leastPrivilege .Values.server.enabled (not (.Values.server.serve).enabled) }}
+{{- fail "the third-party image needs privileged: set server.serve.enabled, or leave leastPrivilege off" }}
+{{- end }}

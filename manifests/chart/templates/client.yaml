@@ -1,5 +1,6 @@
 {{- if .Values.client.enabled }}
 {{- $role := list . "client" }}
+{{- $name := ternary "longhorn" "client" (.Values.client.longhorn | default false) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -23,15 +24,15 @@ spec:
       automountServiceAccountToken: {{ .Values.gate.enabled }}
       containers:
         - name: ensure-nfs
-          {{- include "nfsprep.container" $role | nindent 10 }}
-          args: [watch, client]
+          {{- include "nfsprep.container" (list . "ensure-nfs" "client") | nindent 10 }}
+          args: [watch, {{ $name }}]
           {{- with print (include "nfsprep.agentEnv" $role) (include "nfsprep.extraEnv" $role) }}
           env: {{- trim . | nindent 12 }}
           {{- end }}
           {{- include "nfsprep.metricsPort" $role | nindent 10 }}
           readinessProbe:
             exec:
-              command: [/nfsprep, check, client]
+              command: [/nfsprep, check, {{ $name }}]
             periodSeconds: 30
             timeoutSeconds: 30
             failureThreshold: 1

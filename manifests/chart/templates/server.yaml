@@ -31,19 +31,19 @@ spec:
       automountServiceAccountToken: false
       initContainers:
         - name: tune-inotify
-          {{- include "nfsprep.container" $role | nindent 10 }}
+          {{- include "nfsprep.container" (list . "tune-inotify" "server") | nindent 10 }}
           args: [tune-inotify, --on-failure=warn]
           {{- with .Values.server.env }}
           env: {{ toJson . }}
           {{- end }}
         - name: disable-host-rpcbind
-          {{- include "nfsprep.container" $role | nindent 10 }}
+          {{- include "nfsprep.container" (list . "disable-host-rpcbind" "server") | nindent 10 }}
           args: [disable-host-rpcbind]
           {{- with .Values.server.env }}
           env: {{ toJson . }}
           {{- end }}
         - name: load-nfsd
-          {{- include "nfsprep.container" $role | nindent 10 }}
+          {{- include "nfsprep.container" (list . "load-nfsd" "server") | nindent 10 }}
           args: [load-nfsd{{ if $serve.enabled }}, --on-failure=warn{{ end }}]
           env:
             {{- include "nfsprep.nfsdEnv" (list . "init" "server") | nindent 12 }}
@@ -89,7 +89,10 @@ spec:
             - {name: export, mountPath: /mnt/nfsshare}
             - {name: state, mountPath: /var/lib/nfs, subPathExpr: nodes/$(NODE_NAME)}
           securityContext:
-            privileged: true
+            {{- include "nfsprep.privileges" (list . "nfs") | nindent 12 }}
+            {{- if and $serve.enabled (not .Values.leastPrivilege) }}
+            readOnlyRootFilesystem: true
+            {{- end }}
           {{- with .Values.server.serverResources }}
           resources: {{ toJson . }}
           {{- end }}
@@ -133,7 +136,7 @@ spec:
             failureThreshold: 2
           {{- end }}
         - name: nfsprep
-          {{- include "nfsprep.container" $role | nindent 10 }}
+          {{- include "nfsprep.container" (list . "nfsprep" "server") | nindent 10 }}
           args: [watch, server]
           env:
             {{- include "nfsprep.agentEnv" $role | trim | nindent 12 }}

@@ -79,12 +79,15 @@ impl Index {
     pub fn files_to_load(&self, name: &str) -> Result<Vec<PathBuf>> {
         let mut rows = self.dependencies.lines().filter_map(|line| line.split_once(':'));
         let (file, needs) = rows.find(|(file, _)| module_name(Path::new(file)) == name).ok_or_else(|| {
+            let known =
+                self.dependencies.lines().filter_map(|line| Some(module_name(Path::new(line.split_once(':')?.0))));
             Problem::not_ready(
                 format!("this kernel has no {name}: it is neither built in nor a module in {}", self.folder.display()),
                 format!(
                     "Install the kernel's extra modules (on Ubuntu, linux-modules-extra-{}), or boot a kernel that \
-                     has it. The client role does not need it.",
+                     has it. The nearest names are {}.",
                     files::name_of(&self.folder),
+                    crate::input::nearest(name, known)
                 ),
             )
         })?;

@@ -132,7 +132,7 @@ fn devices_with_a_stuck_prober(host: &Host) -> Result<HashSet<String>> {
     let us = nix::unistd::geteuid().as_raw();
     let mut devices = HashSet::new();
     for prober in process::all(host)?.into_iter().filter(|process| process.name == prober::NAME) {
-        if prober.users(host)?.first() == Some(&us) && prober.read(host, "status")?.contains("\nState:\tZ") {
+        if prober.status(host)?.is_some_and(|status| status.euid == us && status.state.starts_with('Z')) {
             for thread in prober.threads(host)? {
                 devices.extend(Process::with_pid(host, thread.pid)?.map(|thread| thread.name));
             }

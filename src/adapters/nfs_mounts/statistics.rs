@@ -1,4 +1,5 @@
-//! The kernel's counters of each mount, from `mountstats`. The procfs crate leaves out the transport's line.
+//! The kernel's counters of each mount, from `mountstats`. The procfs crate cannot serve here: it leaves out the
+//! transport's line, and holds every operation of every mount at once, which `watch` has no memory for.
 
 use std::collections::HashMap;
 use std::fs::File;

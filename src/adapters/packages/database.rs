@@ -1,6 +1,7 @@
 //! What a package manager has on record. Plain-text databases are read in place, with no program run.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ const PACMAN_PACKAGES: &str = "/var/lib/pacman/local";
 const APK_INSTALLED: &str = "/lib/apk/db/installed";
 
 thread_local! {
-    static ON_RECORD: RefCell<Memo<Recorded>> = const { RefCell::new(Memo::EMPTY) };
+    static ON_RECORD: RefCell<BTreeMap<String, Memo<Recorded>>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,7 +59,9 @@ impl Manager {
             // Only the answer that `watch` gets all day is worth keeping.
             Ok((recorded, if recorded == Recorded::Installed { self.database.files() } else { Vec::new() }))
         };
-        ON_RECORD.with_borrow_mut(|memo| memo.answer(host, package, find_out))
+        ON_RECORD.with_borrow_mut(|memos| {
+            memos.entry(package.to_owned()).or_insert(Memo::EMPTY).answer(host, package, find_out)
+        })
     }
 
     /// Differs once any package has been unpacked, installed or removed.
@@ -117,6 +120,11 @@ pub fn interrupted_dpkg(host: &Host, manager: &Manager) -> Result<Option<String>
     Ok(unfinished
         .map(|(name, _)| format!("{name} is not fully installed"))
         .or(pending.map(|path| format!("{} is left over", path.display()))))
+}
+
+/// Whether dpkg owes a trigger to anybody.
+pub(super) fn has_pending_triggers(host: &Host) -> Result<bool> {
+    Ok(files::read_if_present(host, DPKG_STATUS)?.unwrap_or_default().contains("\nTriggers-Pending:"))
 }
 
 fn dpkg_records(_: &Host) -> Result<Vec<(String, Recorded)>> {

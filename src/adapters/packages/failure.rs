@@ -65,9 +65,10 @@ impl Cause {
             Self::StaleLists => {
                 ("a source lacks a file that it should have, even after a refresh", "Check the host's package sources.")
             }
-            Self::UnknownPackage => {
-                ("no source offers it", "Check the host's package sources, or name another with --package.")
-            }
+            Self::UnknownPackage => (
+                "no source offers it",
+                "Check its name and the host's package sources. --package names another NFS client.",
+            ),
             Self::Other => ("the package manager failed", "Cure what it reports, then run nfsprep again."),
         }
     }

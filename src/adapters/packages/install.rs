@@ -1,4 +1,4 @@
-//! Installing one package: refresh when that is needed, retry what can pass, and report the real cause.
+//! Installing packages: refresh when that is needed, retry what can pass, and report the real cause.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::failure::Cause;
 use super::runner::{self, Outcome};
-use super::{Manager, Recorded, System};
+use super::{Manager, Recorded, System, initramfs};
 use crate::adapters::systemd::Ended;
 use crate::host::{Host, files, program};
 use crate::problem::Problem;
@@ -46,36 +46,52 @@ impl Installer<'_> {
         self.manager.wait_for_locks(self.host)
     }
 
-    /// `is_done` decides, not the exit code: managers exit 0 having done nothing, and above 0 over a mere dead source.
-    pub fn install(&self, package: &str, is_done: impl Fn() -> Result<bool>) -> Result<()> {
-        ensure_room(self.host).with_context(|| format!("cannot install {package}"))?;
+    /// `still_due` decides, not the exit code: managers exit 0 having done nothing, and above 0 over a mere dead source.
+    pub fn install(&self, still_due: impl Fn() -> Result<Vec<String>>, spares_initramfs: bool) -> Result<()> {
+        let mut due = still_due()?;
+        ensure_room(self.host).with_context(|| format!("cannot install {}", due.join(", ")))?;
+        let options = if spares_initramfs { initramfs::options_to_spare(self.host, self.manager)? } else { Vec::new() };
         let mut pauses = NETWORK_PAUSES.into_iter();
         let mut refresh = None;
         loop {
-            let verb = match self.manager.recorded(self.host, package)? {
-                Recorded::Absent => self.manager.install,
-                Recorded::Unfinished | Recorded::Installed => self.manager.reinstall,
+            // Not every manager takes both kinds in one run.
+            let (verb, packages) = match self.those_that_are(Recorded::Absent, &due)? {
+                absent if absent.is_empty() => (self.manager.reinstall, due),
+                absent => (self.manager.install, absent),
             };
-            let attempt = self.run_manager(&[verb, &[package]].concat())?;
-            if is_done()? {
+            let more = Vec::from_iter(options.iter().chain(&packages).map(String::as_str));
+            let attempt = self.run_manager(&[verb, &more].concat())?;
+            due = still_due()?;
+            if due.is_empty() {
                 return Ok(());
+            }
+            if packages.iter().all(|package| !due.contains(package)) {
+                continue;
             }
             let (cause, blamed) = blame(&attempt, refresh.as_ref());
             let is_hopeless = matches!(cause, Cause::DiskFull | Cause::ReadOnly | Cause::WouldRemove)
                 || matches!(attempt.ended, Ended::Killed(_))
-                || self.manager.recorded(self.host, package)? == Recorded::Unfinished;
+                || !self.those_that_are(Recorded::Unfinished, &due)?.is_empty();
             let pause = match (&refresh, cause) {
                 _ if is_hopeless => None,
                 (None, _) => Some(Duration::ZERO),
                 (Some(_), Cause::Network) => pauses.next(),
                 (Some(_), _) => None,
             };
-            let failure = explain(&format!("cannot install {package}"), cause, blamed);
+            let failure = explain(&format!("cannot install {}", due.join(", ")), cause, blamed);
             let Some(pause) = pause else { bail!(failure) };
             self.host.pause("the network", pause).context(failure.cause)?;
             // Its failure is not yet ours: one dead source among good ones does no harm.
             refresh = Some(self.run_manager(self.manager.refresh)?);
         }
+    }
+
+    fn those_that_are(&self, state: Recorded, packages: &[String]) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for package in packages {
+            found.extend((self.manager.recorded(self.host, package)? == state).then(|| package.clone()));
+        }
+        Ok(found)
     }
 
     pub fn repair_dpkg(&self) -> Result<()> {
@@ -142,9 +158,10 @@ fn explain(failure: &str, cause: Cause, outcome: &Outcome) -> Problem {
             killed = format!("the package manager was killed by signal {signal}");
             (killed.as_str(), "Look in `dmesg` for a lack of memory.")
         }
-        (Ended::Exited(0), Cause::Other) => {
-            ("the package manager succeeded, yet it is not in working order", "Check --package.")
-        }
+        (Ended::Exited(0), Cause::Other) => (
+            "the package manager succeeded, yet it is not in working order",
+            "Check its name: a virtual package will not do.",
+        ),
         (Ended::Exited(_), cause) => cause.explain(),
     };
     let end = &outcome.output[outcome.output.len().saturating_sub(LINES_SHOWN)..];

@@ -2,6 +2,7 @@
 
 mod database;
 mod failure;
+mod initramfs;
 mod install;
 mod locks;
 mod managers;

@@ -4,14 +4,13 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use serde::Serialize;
 use tokio::net::UnixStream;
+use zbus::Connection;
 use zbus::connection::Builder;
-use zbus::wire::DynamicType;
-use zbus::{Connection, Message};
 
-use super::names::{MANAGER, MANAGER_PATH, SERVICE};
+use super::names::unit_path;
 use super::private_socket;
+use super::proxies::{ManagerProxy, ObjectProxy};
 use crate::host::{Host, files};
 use crate::problem::Problem;
 
@@ -39,29 +38,35 @@ impl<'host> Systemd<'host> {
         Self::of(host)?.context("the host no longer runs systemd")
     }
 
-    pub(super) fn call(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
-        self.call_on(MANAGER_PATH, MANAGER, method, arguments)
+    /// `method` names the call in an error.
+    pub(super) fn call<T>(
+        &self,
+        method: &str,
+        call: impl AsyncFnOnce(ManagerProxy<'_>) -> zbus::Result<T>,
+    ) -> Result<T> {
+        self.exchange(method, async |connection| call(ManagerProxy::new(connection).await?).await)
     }
 
     /// For a call that changes nothing. A pass begins with one, on a connection whose bus may have restarted since the last.
-    pub(super) fn ask(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> Result<Message> {
+    pub(super) fn ask<T>(&self, method: &str, call: impl AsyncFn(ManagerProxy<'_>) -> zbus::Result<T>) -> Result<T> {
         let was_connected = self.host.bus.borrow().is_some();
-        match self.call(method, arguments) {
-            Err(error) if was_connected && Fault::Broken.caused(&error) => self.call(method, arguments),
+        match self.call(method, &call) {
+            Err(error) if was_connected && Fault::Broken.caused(&error) => self.call(method, &call),
             reply => reply,
         }
     }
 
-    pub(super) fn call_on(
+    pub(super) fn read_unit<T>(
         &self,
-        path: &str,
-        interface: &str,
-        method: &str,
-        arguments: &(impl Serialize + DynamicType),
-    ) -> Result<Message> {
+        unit: &str,
+        read: impl AsyncFnOnce(ObjectProxy<'_>) -> zbus::Result<T>,
+    ) -> Result<T> {
+        self.exchange("Get", async |connection| read(ObjectProxy::new(connection, unit_path(unit)).await?).await)
+    }
+
+    fn exchange<T>(&self, method: &str, call: impl AsyncFnOnce(&Connection) -> zbus::Result<T>) -> Result<T> {
         let connection = self.connection()?;
-        let call = connection.call_method(Some(SERVICE), path, Some(interface), method, arguments);
-        let reply = self.within(CALL_PATIENCE, call).and_then(|reply| reply.map_err(explain));
+        let reply = self.within(CALL_PATIENCE, call(&connection)).and_then(|reply| reply.map_err(explain));
         // The next call connects afresh, in case the bus or systemd was restarted.
         reply
             .inspect_err(|_| drop(self.host.bus.take()))

@@ -3,6 +3,7 @@
 mod bus;
 mod names;
 mod private_socket;
+mod proxies;
 mod signals;
 mod transient;
 pub mod unit_files;

@@ -3,7 +3,6 @@
 pub const SERVICE: &str = "org.freedesktop.systemd1";
 pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
-pub const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
 /// Asking systemd for the path would fail for a unit that is not loaded yet.
 pub fn unit_path(unit: &str) -> String {

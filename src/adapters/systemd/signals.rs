@@ -11,6 +11,7 @@ use super::names::{MANAGER, MANAGER_PATH, unit_path};
 impl Systemd<'_> {
     /// Yields once for each change, and ends when the connection does. It must be polled on the host's runtime.
     pub fn changes(&self, units: &[&str]) -> Result<impl Stream<Item = ()> + use<>> {
+        // A proxy's streams would ask a bus who owns systemd's name, and the private socket has no bus.
         let signal = || MatchRule::builder().msg_type(Type::Signal);
         let mut rules = Vec::new();
         for member in ["UnitFilesChanged", "Reloading"] {
@@ -24,7 +25,7 @@ impl Systemd<'_> {
         for rule in rules {
             streams.push(self.within(CONNECT_PATIENCE, MessageStream::for_match_rule(rule, &connection, None))??);
         }
-        self.call("Subscribe", &())?;
+        self.call("Subscribe", async |manager| manager.subscribe().await)?;
         Ok(select_all(streams).take_while(|message| std::future::ready(message.is_ok())).map(drop))
     }
 }

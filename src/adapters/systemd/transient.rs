@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use zbus::wire::{OwnedVariant, Variant};
 
 use super::bus::Systemd;
-use super::names::{PROPERTIES, unit_path};
+use super::proxies::Settings;
 
 /// Everything here can be read by any user of the host, except the contents of the two files.
 pub struct Transient<'a> {
@@ -28,7 +27,7 @@ impl Systemd<'_> {
     pub fn start_transient(&self, transient: &Transient) -> Result<()> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let ignore_failure = true;
-        let properties: Vec<(&str, Variant)> = vec![
+        let properties: Settings = vec![
             ("Description", transient.description.into()),
             ("Type", "oneshot".into()),
             ("RemainAfterExit", true.into()),
@@ -41,8 +40,10 @@ impl Systemd<'_> {
             ("StandardOutputFile", text(transient.log).into()),
             ("StandardError", "inherit".into()),
         ];
-        let auxiliary_units: Vec<(&str, Vec<(&str, Variant)>)> = Vec::new();
-        self.call("StartTransientUnit", &(transient.unit, "fail", properties, auxiliary_units)).map(drop)
+        self.call("StartTransientUnit", async |manager| {
+            manager.start_transient_unit(transient.unit, "fail", properties, Vec::new()).await
+        })
+        .map(drop)
     }
 
     /// `None` while its program runs.
@@ -52,9 +53,9 @@ impl Systemd<'_> {
             return Ok(None);
         }
         let number = |property: &str| -> Result<i32> {
-            let arguments = ("org.freedesktop.systemd1.Service", property);
-            let reply = self.call_on(&unit_path(name), PROPERTIES, "Get", &arguments)?;
-            Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+            Ok(self
+                .read_unit(name, async |unit| unit.get("org.freedesktop.systemd1.Service", property).await)?
+                .try_into()?)
         };
         let status = number("ExecMainStatus")?;
         Ok(Some(if number("ExecMainCode")? == nix::libc::CLD_EXITED {

@@ -48,6 +48,25 @@ pub fn is_installed(host: &Host, unit: &str) -> Result<bool> {
     Ok(false)
 }
 
+/// The name of every unit that has a file.
+pub fn names(host: &Host) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for folder in VENDOR_FOLDERS.into_iter().chain([ETC]) {
+        names.extend(files::list(host, folder)?.iter().map(|file| files::name_of(file)));
+    }
+    names.retain(|name| ![".d", ".wants", ".requires"].iter().any(|ending| name.ends_with(ending)));
+    Ok(names)
+}
+
+/// The unit that is to start the one in `file` at boot: the first that it names, or else the usual one.
+pub fn wanted_by(host: &Host, file: &Path) -> Result<String> {
+    let text = files::read_if_present(host, file)?.unwrap_or_default();
+    let settings = text.lines().filter_map(|line| line.split_once('='));
+    let lists = settings.filter(|(key, _)| ["WantedBy", "RequiredBy"].contains(&key.trim()));
+    let named = lists.flat_map(|(_, names)| names.split_whitespace()).find(|name| is_a_name(name));
+    Ok(named.unwrap_or("multi-user.target").to_owned())
+}
+
 /// The links that disabling the unit removes.
 pub fn links(host: &Host, unit: &str) -> Result<Vec<Link>> {
     let mut candidates = files::list(host, ETC)?;

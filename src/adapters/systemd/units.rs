@@ -1,12 +1,13 @@
 //! Units: their state, what depends on them, and the calls that change them.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use zbus::wire::{OwnedObjectPath, OwnedVariant, Structure, Variant};
+use zbus::wire::{OwnedVariant, Structure, Variant};
 
 use super::bus::{Fault, Systemd};
-use super::names::{PROPERTIES, unit_path};
+use super::proxies::UnitRow;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unit {
@@ -23,8 +24,6 @@ impl Unit {
         !["inactive", "failed"].contains(&self.active_state.as_str())
     }
 }
-
-type UnitRow = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
 
 /// The `runtime` and `force` arguments of the calls on unit files.
 const IN_ETC: bool = false;
@@ -60,12 +59,12 @@ impl Properties {
 impl Systemd<'_> {
     /// One row for each name, installed or not.
     pub fn units(&self, names: &[&str]) -> Result<Vec<Unit>> {
-        let rows: Vec<UnitRow> = match self.ask("ListUnitsByNames", &(names,)) {
+        let rows = match self.ask("ListUnitsByNames", async |manager| manager.list_units_by_names(names).await) {
             // That call came with systemd 230.
             Err(error) if Fault::TooOld.caused(&error) => {
                 return names.iter().map(|name| self.properties(name)?.state()).collect();
             }
-            reply => reply?.body().deserialize()?,
+            reply => reply?,
         };
         let unit = |(name, _, load_state, active_state, _, _, _, job, _, _): UnitRow| Unit {
             name,
@@ -81,8 +80,7 @@ impl Systemd<'_> {
     }
 
     fn properties(&self, name: &str) -> Result<Properties> {
-        let reply = self.call_on(&unit_path(name), PROPERTIES, "GetAll", &("org.freedesktop.systemd1.Unit",))?;
-        Ok(Properties(reply.body().deserialize()?))
+        self.read_unit(name, async |unit| unit.get_all("org.freedesktop.systemd1.Unit").await).map(Properties)
     }
 
     /// The running units that stop when those of `stopping` do, nearest first. A stop does not spread through `masked`.
@@ -109,9 +107,21 @@ impl Systemd<'_> {
         self.properties(name)?.take("RefuseManualStart")
     }
 
+    pub fn file_of(&self, name: &str) -> Result<PathBuf> {
+        self.properties(name)?.take::<String>("FragmentPath").map(PathBuf::from)
+    }
+
+    /// Unlike [`Self::is_enabled`], this does not count being enabled only until the next boot.
+    pub fn is_enabled_for_good(&self, name: &str) -> Result<bool> {
+        Ok(self.file_state(name)? == "enabled")
+    }
+
     pub fn is_enabled(&self, name: &str) -> Result<bool> {
-        let state: String = self.ask("GetUnitFileState", &(name,))?.body().deserialize()?;
-        Ok(state.starts_with("enabled"))
+        Ok(self.file_state(name)?.starts_with("enabled"))
+    }
+
+    fn file_state(&self, name: &str) -> Result<String> {
+        self.ask("GetUnitFileState", async |manager| manager.get_unit_file_state(name).await)
     }
 
     /// `active` or `enabled`, for a unit that runs now or will at boot.
@@ -124,29 +134,33 @@ impl Systemd<'_> {
 
     /// Does nothing to a unit that is masked already.
     pub fn disable(&self, name: &str) -> Result<()> {
-        self.call("DisableUnitFiles", &(vec![name], IN_ETC)).map(drop)
+        self.call("DisableUnitFiles", async |manager| manager.disable_unit_files(&[name], IN_ETC).await).map(drop)
     }
 
     /// Like every change to unit files, not in force before [`Self::reload`].
     pub fn mask(&self, name: &str) -> Result<()> {
-        self.call("MaskUnitFiles", &(vec![name], IN_ETC, KEEP_OTHERS_FILES)).map(drop)
+        self.call("MaskUnitFiles", async |manager| manager.mask_unit_files(&[name], IN_ETC, KEEP_OTHERS_FILES).await)
+            .map(drop)
     }
 
     pub fn unmask(&self, name: &str) -> Result<()> {
-        self.call("UnmaskUnitFiles", &(vec![name], IN_ETC)).map(drop)
+        self.call("UnmaskUnitFiles", async |manager| manager.unmask_unit_files(&[name], IN_ETC).await).map(drop)
     }
 
     /// Enables the unit if the distribution's presets say so, as installing its package does.
     pub fn preset(&self, name: &str) -> Result<()> {
-        self.call("PresetUnitFilesWithMode", &(vec![name], "enable-only", IN_ETC, KEEP_OTHERS_FILES)).map(drop)
+        self.call("PresetUnitFilesWithMode", async |manager| {
+            manager.preset_unit_files_with_mode(&[name], "enable-only", IN_ETC, KEEP_OTHERS_FILES).await
+        })
+        .map(drop)
     }
 
     pub fn reload(&self) -> Result<()> {
-        self.call("Reload", &()).map(drop)
+        self.call("Reload", async |manager| manager.reload().await)
     }
 
     pub fn stop(&self, name: &str) -> Result<()> {
-        self.run_job("StopUnit", name, "replace")
+        self.stop_in_mode(name, "replace")
     }
 
     /// systemd starts no socket whose service already runs, so that service makes way for a moment. What depends on it
@@ -155,10 +169,16 @@ impl Systemd<'_> {
         let services = if name.ends_with(".socket") { self.properties(name)?.names("Triggers")? } else { Vec::new() };
         let mut in_the_way = self.units(&services.iter().map(String::as_str).collect::<Vec<_>>())?;
         in_the_way.retain(Unit::is_running);
-        in_the_way.iter().try_for_each(|service| self.run_job("StopUnit", &service.name, "ignore-dependencies"))?;
-        let started = self.run_job("StartUnit", name, "replace");
-        in_the_way.iter().try_for_each(|service| self.run_job("StartUnit", &service.name, "replace"))?;
+        in_the_way.iter().try_for_each(|service| self.stop_in_mode(&service.name, "ignore-dependencies"))?;
+        let started = self.start_only(name);
+        in_the_way.iter().try_for_each(|service| self.start_only(&service.name))?;
         started
+    }
+
+    /// Like [`Self::start`], but nothing is stopped for it.
+    pub fn start_only(&self, name: &str) -> Result<()> {
+        self.call("StartUnit", async |manager| manager.start_unit(name, "replace").await)?;
+        self.settled(name).map(drop)
     }
 
     /// The unit, once systemd has done what it had queued for it.
@@ -168,9 +188,9 @@ impl Systemd<'_> {
         })
     }
 
-    /// The call only queues a job. Its result is not read: callers look at the unit afterwards.
-    fn run_job(&self, method: &str, name: &str, mode: &str) -> Result<()> {
-        self.call(method, &(name, mode))?;
+    /// A start or a stop only queues a job. Its result is not read: callers look at the unit afterwards.
+    fn stop_in_mode(&self, name: &str, mode: &str) -> Result<()> {
+        self.call("StopUnit", async |manager| manager.stop_unit(name, mode).await)?;
         self.settled(name).map(drop)
     }
 }

@@ -81,7 +81,7 @@ pub fn port_111_open(client: &Client) -> Option<Verdict> {
             format!("port {PORTMAPPER_PORT} is open to the network, which only NFSv3 locks need"),
             format!(
                 "if all mounts are NFSv4, run `{}`; if not, let only the NFS servers through the firewall",
-                client.settings.apply_command("client", &[("no-rpcbind", "true")])
+                client.settings.apply_command("ensure-nfs", &[("no-rpcbind", "true")])
             ),
         )
         .with([format!("held by {}", socket.owner)]),

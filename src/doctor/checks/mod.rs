@@ -2,6 +2,7 @@
 
 mod client;
 mod inotify;
+mod longhorn;
 mod mount;
 mod mounted;
 mod netboot;
@@ -13,9 +14,10 @@ mod serving;
 #[cfg(test)]
 mod tests;
 
-pub use self::readiness::{NotGathered, judge_report};
+pub use self::readiness::{NotGathered, judge_job, judge_refusal};
 use super::facts::client::Client;
 use super::facts::inotify::Inotify;
+use super::facts::longhorn::Longhorn;
 use super::facts::mount_trial::MountTrial;
 use super::facts::mounted::Mounted;
 use super::facts::netboot::Netboot;
@@ -73,6 +75,12 @@ pub const CLIENT: &[Check<Client>] = &[
     Check { id: "port-111-open", judge: client::port_111_open },
     Check { id: "client-identity", judge: client::identity },
     Check { id: "mounted-servers", judge: client::mounted_servers },
+];
+
+pub const LONGHORN: &[Check<Longhorn>] = &[
+    Check { id: "multipathd", judge: longhorn::multipathd },
+    Check { id: "kubelet-mount", judge: longhorn::kubelet_mount },
+    Check { id: "nfs-default-version", judge: longhorn::default_version },
 ];
 
 pub const ALL_MOUNTS: &[Check<Vec<Mounted>>] = &[Check { id: "mounts", judge: |all| mounted::working(all) }];

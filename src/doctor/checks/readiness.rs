@@ -2,7 +2,7 @@
 
 use crate::problem::Problem;
 use crate::report::finding::{Finding, Status, Verdict};
-use crate::report::{JobReport, JobStatus, Report};
+use crate::report::{JobReport, JobStatus};
 use crate::settings::Settings;
 
 pub const PREFLIGHT: &str = "preflight";
@@ -18,11 +18,13 @@ pub fn gathering(failure: &NotGathered) -> Option<Verdict> {
     Some(Verdict::of(Status::CouldNotTell, &failure.problem).with([skipped]))
 }
 
-/// All that `check` says: a refusal, or a finding for each job with the job's name as its id.
-pub fn judge_report(report: &Report, settings: &Settings) -> Vec<Finding> {
-    let refusal =
-        report.error.iter().map(|error| Finding { id: PREFLIGHT, verdict: Verdict::of(Status::CouldNotTell, error) });
-    refusal.chain(report.jobs.iter().map(|done| Finding { id: done.job, verdict: job(done, settings) })).collect()
+pub fn judge_refusal(refusal: &Problem) -> Finding {
+    Finding { id: PREFLIGHT, verdict: Verdict::of(Status::CouldNotTell, refusal) }
+}
+
+/// All that `check` says of a job, with the job's name as its id.
+pub fn judge_job(done: &JobReport, settings: &Settings) -> Finding {
+    Finding { id: done.job, verdict: job(done, settings) }
 }
 
 fn job(done: &JobReport, settings: &Settings) -> Verdict {

@@ -46,6 +46,6 @@ fn use_of(host: &Host, process: Process) -> Result<Option<Use>> {
     if amount.instances == 0 {
         return Ok(None);
     }
-    let effective_user = process.users(host)?.get(1).copied();
+    let effective_user = process.status(host)?.map(|status| status.euid);
     Ok(effective_user.map(|user| Use { process, user, amount }))
 }

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod inotify;
+pub mod longhorn;
 pub mod mount_state;
 pub mod mount_trial;
 pub mod mounted;

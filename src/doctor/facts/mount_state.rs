@@ -92,7 +92,9 @@ fn find_the_waiting(host: &Host, states: &mut [MountState]) -> Result<()> {
     let mut later: Vec<_> = states.iter().map(|state| state.mount.clone()).collect();
     nfs_mounts::read_statistics(host, &mut later)?;
     for earlier in earlier {
-        let Some(task) = earlier.again().filter(|task| task.function_with(&OF_THE_CLIENT).is_some()) else { continue };
+        let Some(task) = earlier.again(host).filter(|task| task.function_with(&OF_THE_CLIENT).is_some()) else {
+            continue;
+        };
         for place in waited_for(host, &task, states) {
             let state = &mut states[place];
             // A task also wakes to send its request again.

@@ -51,7 +51,7 @@ fn stuck(host: &Host, threads: &[Process]) -> Result<Vec<Waiting>> {
     let mut waiting = tasks::waiting(host, threads)?;
     if !waiting.is_empty() {
         host.pause("nfsd's threads", STUCK_AFTER)?;
-        waiting.retain(|earlier| earlier.again().is_some_and(|now| !now.has_run_since(earlier)));
+        waiting.retain(|earlier| earlier.again(host).is_some_and(|now| !now.has_run_since(earlier)));
     }
     Ok(waiting)
 }

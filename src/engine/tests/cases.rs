@@ -67,7 +67,7 @@ fn an_unreadable_journal_is_named_and_kept_and_new_changes_go_beside_it() {
         let named = format!("{} {why}", first.display());
         let applied = node.apply(WANTED, None).unwrap();
         assert!(applied.is_ready() && applied.warnings[0].cause.contains(&named), "{applied:?}");
-        assert_eq!(node.journals(), ["job.1.json", "job.json"]);
+        assert_eq!(node.journals(), ["job.1.json", "job.applied", "job.json"]);
         assert!(node.revert(None).unwrap().error.unwrap().cause.contains(&named));
         assert_eq!((values(), node.journals()), ([0; 4], vec!["job.json".to_owned()]));
         assert_eq!(fs::read_to_string(&first).unwrap(), text);

@@ -20,10 +20,11 @@ use crate::settings::Settings;
 pub static JOB: Recipe = Recipe {
     name: "disable-host-rpcbind",
     about: "Stop and mask the host's rpcbind",
+    packages: None,
     build: |job, _| {
         Job {
             needs_host_network: true,
-            admit: host_servers::admit,
+            admit: Box::new(host_servers::admit),
             // Unmasking in the middle of an install would leave the package's units half enabled.
             before_revert: install::wait_for_its_end,
             obstacle: undo::obstacle,

@@ -5,6 +5,7 @@ mod helper;
 use anyhow::{Result, bail};
 
 use self::helper::{HELPER, Helper};
+use super::install::Along;
 use super::recipe::Recipe;
 use super::{disable_host_rpcbind, install};
 use crate::adapters::packages::{self, Manager, Recorded, System};
@@ -12,13 +13,14 @@ use crate::doctor::examinations;
 use crate::engine::{Job, Plan};
 use crate::host::Host;
 use crate::problem::Problem;
-use crate::resources::package::Install;
+use crate::resources::package::{Install, Need};
 use crate::settings::Settings;
 
 pub static JOB: Recipe = Recipe {
     name: install::JOB_NAME,
     about: "Install the NFS client if the host has none",
-    build: |job, _| Job {
+    packages: None,
+    build: |job, asked| Job {
         needs_host_network: true,
         can_chroot: true,
         // Installed with no mask in force, the client starts rpcbind.
@@ -27,19 +29,28 @@ pub static JOB: Recipe = Recipe {
         before_revert: install::wait_for_its_end,
         condition: Some("NFSClientReady"),
         checks: Some(examinations::CLIENT),
-        ..job.step(step)
+        ..job.step({
+            let along = asked.along.clone();
+            move |host: &Host, settings: &Settings, plan: &mut Plan| step(host, settings, &along, plan)
+        })
     },
 };
 
-fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
+fn step(host: &Host, settings: &Settings, along: &Along, plan: &mut Plan) -> Result<()> {
     let system = System::detect(host)?;
-    let helper = helper::find(host, &system)?;
     let cure = match system {
         System::Managed(manager) if manager.program(host)?.is_some() => {
             let package = settings.package.clone().unwrap_or(manager.client_package.to_owned());
-            if let Some(fault) = fault(&helper, manager.recorded(host, &package)?) {
-                return Install { manager, package, may_repair: settings.repair_packages, is_done }
-                    .plan(host, fault, plan);
+            let own = vec![Need { package, fault: fault_now }];
+            // A chroot is no place for the other jobs' packages, and this job has the lock already.
+            let along = if host.chrooted { &Along::default() } else { along };
+            let install = Install {
+                take_turn: |_| Ok(None),
+                spares_initramfs: !along.later.is_empty(),
+                ..along.install(manager, own, settings)
+            };
+            if install.plan(host, plan)? {
+                return Ok(());
             }
             String::new()
         }
@@ -54,7 +65,7 @@ fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
                 .to_owned()
         }
     };
-    let Helper::Works(path) = helper else {
+    let Helper::Works(path) = helper::find(host, &system)? else {
         bail!(Problem::not_ready(format!("the host has no working {HELPER}"), cure));
     };
     plan.ok(HELPER, path.display().to_string());
@@ -62,8 +73,8 @@ fn step(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-fn is_done(host: &Host, manager: &'static Manager, package: &str) -> Result<bool> {
-    Ok(fault(&helper::find(host, &System::Managed(manager))?, manager.recorded(host, package)?).is_none())
+fn fault_now(host: &Host, manager: &'static Manager, package: &str) -> Result<Option<&'static str>> {
+    Ok(fault(&helper::find(host, &System::Managed(manager))?, manager.recorded(host, package)?))
 }
 
 /// Where a package manager owns the client, ready needs both its record and its files.

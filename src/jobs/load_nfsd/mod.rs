@@ -18,10 +18,12 @@ use crate::settings::NfsdMount;
 pub static JOB: Recipe = Recipe {
     name: "load-nfsd",
     about: "Load nfsd, pin its versions and prepare the state folder",
+    packages: None,
     build: |job, asked| Job {
         needs_host_network: true,
-        admit: modules::require_the_right_to_load,
+        admit: Box::new(modules::require_the_right_to_load),
         follows_mounts: true,
+        role: asked.is_for_the_hosts_server.then_some("host-server"),
         condition: Some("NFSServerReady"),
         checks: Some(if asked.is_for_the_hosts_server { examinations::HOST_SERVER } else { examinations::SERVER }),
         ..job
@@ -33,7 +35,7 @@ pub static JOB: Recipe = Recipe {
             ))
             .step(lockd::pin)
             .step(server::prepare_state_folder)
-            .step(modules::persist)
+            .step(module::loaded_at_boot(modules::DROP_IN, &modules::NAMES))
             .step(host_server::persist_versions)
             .step(lockd::persist)
     },

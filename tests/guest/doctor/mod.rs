@@ -60,7 +60,7 @@ impl Diagnosis {
 
     /// The first command in that finding's cure.
     #[track_caller]
-    fn cure(&self, id: &str) -> String {
+    pub fn cure(&self, id: &str) -> String {
         let finding = self.finding(id);
         let command = finding["cure"].as_str().and_then(|cure| cure.split('`').nth(1));
         command.unwrap_or_else(|| panic!("no command in {finding:#}")).to_owned()
@@ -80,7 +80,7 @@ impl Diagnosis {
 
     /// `words` are in that finding's status, summary, evidence or cure.
     #[track_caller]
-    fn says(self, id: &str, words: &str) -> Self {
+    pub fn says(self, id: &str, words: &str) -> Self {
         let finding = self.finding(id);
         assert!(finding.to_string().contains(words), "expected {words:?} in {finding:#}");
         self

@@ -41,7 +41,7 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
     for (((role, pod), before), after) in idle.iter().zip(before).zip(microseconds()) {
         println!("watch {role}, idle for {} s at the default interval", IDLE.as_secs());
         targets.judge("CPU", (after - before) / IDLE.as_micros() as f64 * 1e3, " millicores", 1.0);
-        targets.judge("resident", footprint(guest, pod).resident_mib, " MiB", 10.0);
+        targets.judge("resident", footprint(guest, pod).resident_mib, " MiB", 7.0);
         pod.kill();
     }
 
@@ -52,7 +52,7 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
             footprint(guest, &pod)
         });
         println!("watch {role}, over {PASSES} passes: {} threads, {} descriptors", late.threads, late.descriptors);
-        targets.judge("resident", late.resident_mib, " MiB", 10.0);
+        targets.judge("resident", late.resident_mib, " MiB", 7.0);
         targets.judge("growth in memory", late.resident_mib - early.resident_mib, " MiB", 0.25);
         targets.judge("growth in threads", late.threads - early.threads, "", 0.0);
         targets.judge("growth in descriptors", late.descriptors - early.descriptors, "", 0.0);

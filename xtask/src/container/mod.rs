@@ -35,7 +35,7 @@ impl Flavour {
     /// The most that a node may have to pull, for a release.
     pub fn max_bytes(self) -> u64 {
         match self {
-            Flavour::Bare => 4_000_000,
+            Flavour::Bare => 4_500_000,
             Flavour::Server => 10_000_000,
         }
     }
@@ -106,7 +106,7 @@ pub fn nfs_programs(platform: Platform) -> Result<PathBuf> {
     let day = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() / (24 * 60 * 60);
     let entry = cache::entry("nfs-programs", (NFS_PROGRAMS, platform.name, day), |entry| {
         tools::debian(&["binutils", "debian-archive-keyring"])?;
-        tools::refresh_apt();
+        tools::refresh_apt()?;
         let mut bash = Command::new("bash");
         bash.args(["-c", NFS_PROGRAMS, "nfs-programs.sh"]).arg(entry.join("nfs-programs.tar"));
         bash.args([platform.name, &format!("{}-linux-gnu", platform.machine)]).run()

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::command::{Run, cargo};
 use crate::lab::{STATIC_RUSTFLAGS, target_folder};
-use crate::tools;
+use crate::{tools, workspace};
 
 const MAX_BYTES: usize = 8 << 20;
 /// The variable behind the `crash-points` feature.
@@ -33,12 +33,12 @@ impl Platform {
     pub fn build(self) -> Result<PathBuf> {
         let target = self.target();
         let mut cargo = if self == ARM64 { cross_cargo(&target)? } else { cargo() };
-        cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS);
+        // Nothing unwinds, since a panic aborts.
+        cargo.env("RUSTFLAGS", format!("{STATIC_RUSTFLAGS} -C force-unwind-tables=no"));
         cargo.args(["rustc", "--locked", "--release", "--bin", "nfsprep", "--target", &target]);
         if self == AMD64 {
-            // A fixed address is the default on the other platform; `docs/security.md` weighs it. Folding identical
-            // code needs lld, which Rust uses on this platform alone.
-            cargo.args(["--", "-C", "relocation-model=static", "-C", "link-arg=-Wl,--icf=all"]);
+            // Folding identical code and packing relocations need lld, which Rust uses on this platform alone.
+            cargo.args(["--", "-C", "link-arg=-Wl,--icf=all", "-C", "link-arg=-Wl,-z,pack-relative-relocs"]);
         }
         cargo.run()?;
         let binary = target_folder()?.join(target).join("release/nfsprep");
@@ -50,7 +50,7 @@ impl Platform {
 fn cross_cargo(target: &str) -> Result<Command> {
     tools::debian(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     let mut cargo = cargo();
-    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", workspace().join("xtask/recipes/link-arm64.sh"));
     let library = Command::new("rustc").args(["--print", "target-libdir", "--target", target]).read()?;
     if !Path::new(&library).exists() && Command::new("rustup").args(["target", "add", target]).read().is_err() {
         eprintln!("lab: rustup cannot add {target}, so the compiler for it comes from conda-forge");
@@ -74,7 +74,9 @@ fn fit_for_release(binary: &Path) -> Result<()> {
         !bytes.windows(KILL_SWITCH.len()).any(|window| window == KILL_SWITCH),
         "{name} has the tests' crash points"
     );
-    let headers = Command::new("readelf").args(["--program-headers", "--dynamic"]).arg(binary).read()?;
+    let headers =
+        Command::new("readelf").env("LC_ALL", "C").args(["--program-headers", "--dynamic"]).arg(binary).read()?;
     ensure!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "{name} is not static:\n{headers}");
+    ensure!(headers.contains("Position-Independent Executable"), "{name} has a fixed address:\n{headers}");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: everything that a user installs.
 
 mod binary;
+mod inventory;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,14 @@ use crate::container::{Archive, Flavour, nfs_programs};
 use crate::{tools, workspace};
 
 /// What a tarball has beside the binary, the man pages and the completions.
-const SERVICE_FILES: [&str; 4] = ["config.toml", "nfsprep@.service", "nfsprep-watch@.service", "nfsprep-serve.service"];
+const SERVICE_FILES: [&str; 6] = [
+    "config.toml",
+    "nfsprep.service",
+    "nfsprep-watch.service",
+    "nfsprep@.service",
+    "nfsprep-watch@.service",
+    "nfsprep-serve.service",
+];
 
 /// A finished release.
 pub struct Dist {
@@ -36,7 +44,9 @@ impl Dist {
             fs::copy(nfs_programs(platform)?, dist.folder.join(platform.name).join("nfs-programs.tar"))?;
         }
         cargo().args(["run", "--locked", "--example", "manual", "--"]).arg(dist.folder.join("share")).run()?;
+        inventory::write(&dist.folder, &dist.version)?;
         let mut files = vec![dist.build_image(Flavour::Bare)?, dist.build_image(Flavour::Server)?];
+        files.extend([inventory::SBOM, inventory::NOTICES].map(|name| dist.folder.join(name)));
         for platform in [AMD64, ARM64] {
             files.extend([dist.build_tarball(platform)?, dist.build_deb(platform)?, dist.build_rpm(platform)?]);
             files.push(dist.binary(platform));
@@ -85,6 +95,7 @@ impl Dist {
         tar.arg("-czf").arg(self.tarball(platform)).args(["--owner=0", "--group=0", "--mode=go-w,a+rX", "--sort=name"]);
         tar.arg(format!("--transform=s,^,nfsprep-{}/,", self.version));
         tar.arg("-C").arg(self.folder.join(platform.name)).arg("nfsprep");
+        tar.arg("-C").arg(&self.folder).arg(inventory::NOTICES);
         tar.arg("-C").arg(self.folder.join("share")).args(["man", "completions"]);
         tar.arg("-C").arg(workspace().join("packaging")).args(SERVICE_FILES).run()?;
         Ok(self.tarball(platform))

@@ -132,6 +132,17 @@ impl Guest {
         ssh
     }
 
+    /// A line of an Ansible inventory.
+    pub fn inventory(&self) -> String {
+        let (port, key) = self.machine.login();
+        format!(
+            "node1 ansible_host=127.0.0.1 ansible_port={port} ansible_user=root ansible_ssh_private_key_file={} \
+             ansible_python_interpreter=/usr/bin/python3 ansible_ssh_transfer_method=piped ansible_pipelining=true \
+             ansible_ssh_common_args='-F none -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null'",
+            key.display()
+        )
+    }
+
     /// Runs nfsprep straight on the host. `arguments` are shell words.
     #[track_caller]
     pub fn nfsprep(&self, arguments: &str) -> Outcome {

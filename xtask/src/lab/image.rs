@@ -27,6 +27,8 @@ pub enum Image {
     Debian13Nfs,
     /// `Debian12Nfs` with nfs-ganesha and keepalived (stopped), dnf, zypper, pacman and needrestart. apt offers Prometheus.
     Debian12Extras,
+    /// `Debian12` with an iSCSI target, and what Ansible needs. apt offers what Longhorn needs, multipathd and cloud-init.
+    Debian12Fleet,
     /// `Debian13Nfs` with Docker (running), Compose, skopeo, libnfs's client, and a Kerberos KDC with no realm.
     Debian13Extras,
     /// A bare Debian 12 with systemd and a running rpcbind, on a Raspberry Pi 4's processor. It has no apt and no pods.
@@ -39,6 +41,8 @@ const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptabl
 const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
 const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
     createrepo-c,needrestart,keepalived offer=prometheus";
+const FLEET: &str =
+    "install=tgt,python3-apt offer=open-iscsi,cryptsetup,dmsetup,initramfs-tools,multipath-tools,cloud-init";
 const DOCKER_AND_PEERS: &str =
     "install=docker.io,docker-cli,docker-compose,skopeo,libnfs-utils,krb5-kdc,krb5-admin-server,krb5-user";
 
@@ -89,10 +93,11 @@ impl Image {
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
+            Image::Debian12Fleet => layer(&Image::Debian12.root()?, FLEET),
             Image::Debian13Extras => layer(&Image::Debian13Nfs.root()?, DOCKER_AND_PEERS),
             Image::Arm64 => {
                 let entry = cache::entry("root", ARM64, |entry| {
-                    tools::refresh_apt();
+                    tools::refresh_apt()?;
                     recipe(ARM64, entry)?.arg(entry.join("root.tar")).run()
                 })?;
                 Ok(entry.join("root.tar"))
@@ -108,7 +113,7 @@ pub fn server_root() -> Result<PathBuf> {
 
 fn bootstrap(suite_and_variant: &str, packages: &str) -> Result<PathBuf> {
     let entry = cache::entry("root", (BOOTSTRAP, suite_and_variant, packages), |entry| {
-        tools::refresh_apt();
+        tools::refresh_apt()?;
         let words = suite_and_variant.split(' ').chain(packages.split(' '));
         recipe(BOOTSTRAP, entry)?.arg(entry.join("root.tar")).args(words).run()
     })?;

@@ -215,6 +215,11 @@ impl Machine {
         ssh
     }
 
+    /// The port on this machine's loopback, and the key, with which another program can log in as root.
+    pub fn login(&self) -> (&str, PathBuf) {
+        (&self.port, self.path("disk/key"))
+    }
+
     fn address<'a>(&self, ssh: &'a mut Command) -> &'a mut Command {
         let options = "-F none -i disk/key -S control -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null \
             -oLogLevel=ERROR -oBatchMode=yes -oIdentitiesOnly=yes -oConnectTimeout=8 -oKexAlgorithms=curve25519-sha256";

@@ -92,6 +92,11 @@ impl<'a> Pod<'a> {
         })
     }
 
+    /// With these alone, which have no `CAP_` before them.
+    pub fn only_capable_of(self, names: &str) -> Self {
+        self.unprivileged().edit(|config| config["process"]["capabilities"] = capabilities(names))
+    }
+
     pub fn non_root(self) -> Self {
         self.edit(|config| config["process"]["user"] = json!({"uid": 1000, "gid": 1000}))
     }

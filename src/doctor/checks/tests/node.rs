@@ -5,7 +5,7 @@ use super::network::v3_server;
 use crate::adapters::nfsd::exports::{Exported, Table};
 use crate::adapters::nfsd::release::LastUnmount;
 use crate::adapters::rpc::{self, Error, Program, Protocol};
-use crate::doctor::checks::{CLIENT, INOTIFY, RPCBIND, SERVER, judge_report};
+use crate::doctor::checks::{CLIENT, INOTIFY, RPCBIND, SERVER, judge_job};
 use crate::doctor::facts::client::{Client, HostStatd};
 use crate::doctor::facts::inotify::{Amount, Inotify, Use};
 use crate::doctor::facts::ports::{HeldPort, Owner};
@@ -15,7 +15,7 @@ use crate::doctor::facts::threads::Work;
 use crate::host::process::Process;
 use crate::problem::Problem;
 use crate::report::finding::judge;
-use crate::report::{Item, ItemStatus, Mode, Recorder, Report};
+use crate::report::{Item, ItemStatus, Mode, Recorder};
 use crate::settings::Settings;
 
 fn process() -> Process {
@@ -224,9 +224,7 @@ fn a_jobs_finding_follows_check() {
     ] {
         let recorder = Recorder::new("tune-inotify");
         recorder.item(Item::new(item, "limit", Some("1"), "2"));
-        let mut report = Report::new(Mode::Check, None);
-        report.jobs.push(recorder.finish(outcome, Mode::Check, Duration::ZERO));
-        let findings = judge_report(&report, &Settings::with(&[]));
+        let findings = [judge_job(&recorder.finish(outcome, Mode::Check, Duration::ZERO), &Settings::with(&[]))];
         assert_eq!(faults(&findings), expected);
         assert!(cure.is_none_or(|cure| findings[0].verdict.cure.as_ref().unwrap().starts_with(cure)), "{findings:?}");
     }

@@ -224,7 +224,6 @@ fn inotify_hoarders_and_servers_that_talk_nonsense() {
     guest.sh("rm -f /etc/resolv.conf").ok();
     doctor(&guest, "--server nowhere.invalid").finds("could-not-tell server-name");
     for arguments in [
-        "",
         "client --server nas",
         "--export /a",
         "--server nas:/a",

@@ -46,6 +46,32 @@ fn dnf_zypper_and_pacman_install_the_client() {
 }
 
 #[test]
+fn each_package_manager_installs_what_longhorn_needs() {
+    let guest = Guest::start(Image::Debian12Extras);
+    guest.put("/lab/offer-others", include_str!("../scripts/offer-others"));
+    // The packages are empty, so their files are put there beforehand.
+    guest.put("/usr/lib/systemd/system/iscsid.service", "[Service]\nExecStart=sleep infinity\n");
+    guest.put(
+        "/sbin/apk",
+        "#!/bin/sh\nshift 2; mkdir -p /lib/apk/db; printf 'P:%s\\n' \"$@\" >>/lib/apk/db/installed\n",
+    );
+    guest
+        .sh("./offer-others; for name in iscsiadm iscsid cryptsetup dmsetup; do ln -sf /bin/true /usr/sbin/$name; done")
+        .ok();
+    for (release, query) in [
+        ("ID=fedora", "rpm -e iscsi-initiator-utils cryptsetup device-mapper"),
+        ("ID=sles", "rpm -e open-iscsi cryptsetup device-mapper"),
+        ("ID=arch", "pacman -Q open-iscsi cryptsetup device-mapper"),
+        ("ID=alpine", "[ $(grep -cE ':(open-iscsi|cryptsetup|device-mapper)$' /lib/apk/db/installed) = 3 ]"),
+    ] {
+        set_os_release(&guest, release);
+        let applied = guest.nfsprep("apply ensure-iscsi longhorn-tools").ok();
+        assert_eq!(applied.stderr.matches("node1: installing").count(), 1, "{applied}");
+        guest.sh(&format!("{query}; systemctl is-active iscsid")).ok();
+    }
+}
+
+#[test]
 fn immutable_hosts_never_run_an_installer() {
     let guest = Guest::start(Image::Debian12Nfs);
     for program in ["apt-get", "dnf", "zypper"] {

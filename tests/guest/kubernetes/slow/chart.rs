@@ -12,6 +12,7 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
     let cluster = Cluster::start();
     cluster.sh(GATED).ok();
     cluster.sh("cp -r gated served; sed -i 's|components: .|&manifests/serve, |' served/kustomization.yaml").ok();
+    cluster.sh("cp -r served least; sed -i 's|]}$|, manifests/longhorn, manifests/least-privilege]}|' least/kustomization.yaml").ok();
     let sorted = |script: &str| {
         let mut objects: Vec<Value> = cluster.objects(script);
         objects.sort_by_key(|object| format!("{} {}", object["kind"], object["metadata"]["name"]));
@@ -23,6 +24,10 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("client.enabled=false,server.enabled=true", "manifests/server"),
         ("server.enabled=true,gate.enabled=true", "gated"),
         ("server.enabled=true,gate.enabled=true,server.serve.enabled=true", "served"),
+        (
+            "server.enabled=true,gate.enabled=true,server.serve.enabled=true,client.longhorn=true,leastPrivilege=true",
+            "least",
+        ),
     ] {
         let (chart, kustomize) =
             (sorted(&format!("{TEMPLATE} --set {values}")), sorted(&format!("kubectl kustomize {folder}")));
@@ -73,6 +78,7 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("--set metrics.clientPort=70000", "clientPort"),
         ("--set \"gate.startupTaint=a' || 'b\"", "startupTaint"),
         ("--set client.enabled=false", "nothing to install"),
+        ("--set leastPrivilege=true,server.enabled=true", "needs privileged"),
         ("--set metrics.podMonitor.enabled=true", "set metrics.enabled"),
         ("--set metrics.enabled=true,metrics.clientPort=12050", "must differ"),
         ("--set gate.enabled=true --kube-version 1.29", "needs Kubernetes 1.30"),

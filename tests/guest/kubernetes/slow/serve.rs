@@ -1,8 +1,10 @@
 //! `manifests/pi-netboot-serve` on a real kubelet, with the real server image.
 
-use xtask::lab::{Image, Site};
+use xtask::lab::{Cluster, Guest, Image, Site};
 
-use super::{NAMESPACE, assert_serves, netboot_cluster, wait_for_daemonset, wait_for_restarted_server};
+use super::{
+    NAMESPACE, VERSION, assert_serves, netboot_cluster, wait_for_daemonset, wait_for_event, wait_for_restarted_server,
+};
 
 const KUBECTL: &str = "kubectl -n ainur-netboot";
 const APPLY_WITH_NFS4: &str = "kubectl kustomize manifests/pi-netboot-serve | sed 's/value: \"3\"/value: \"4.2\"/' |
@@ -50,4 +52,39 @@ fn clients_notice_no_update_no_bad_update_and_no_kill_and_an_end_is_an_end() {
     guest.sh("pgrep -x nfsd").exits(1);
     guest.sh("ss -Hlntu | grep -E ':(111|2049|4045|32765|32767) '").exits(1);
     guest.sh("grep -E 'POSIX|DELEG' /proc/locks | grep \":$(stat -c %i /srv/share/lock3) \"").exits(1);
+}
+
+#[test]
+fn with_the_least_privilege_a_node_is_gated_for_longhorn_and_then_serves_through_an_update() {
+    let guest = &Guest::without_nfsprep(Image::Debian12Fleet);
+    let mut cluster = Cluster::start();
+    cluster.join(guest, VERSION, "--register-with-taints nfsprep/not-ready:NoSchedule");
+    guest.import_server_image();
+    cluster
+        .sh("kubectl apply -k manifests/pi-netboot-storage; mkdir least; cp -rL manifests least/
+             echo '{resources: [manifests/pi-netboot-serve], components: [manifests/longhorn, manifests/gate/client,
+                    manifests/least-privilege]}' >least/kustomization.yaml")
+        .ok();
+    cluster.provide_volume(NAMESPACE, "pi-netboot-os", "/srv/share");
+    cluster.provide_volume(NAMESPACE, "pi-netboot-nfs-state", "/srv/state");
+    guest.put("/etc/modprobe.d/ban.conf", "install dm_crypt /bin/false\n");
+    cluster.sh("kubectl kustomize least").ok().lacks("privileged: true");
+    cluster.sh("kubectl apply -k least").ok();
+    wait_for_event(&cluster, "RepairFailed", "longhorn-tools: cannot load dm_crypt");
+    cluster.sh("kubectl get node node1 -o jsonpath={.spec.taints}").prints("nfsprep/not-ready");
+    guest.sh("rm /etc/modprobe.d/ban.conf").ok();
+
+    wait_for_daemonset(&cluster, NAMESPACE, "nfs");
+    wait_for_daemonset(&cluster, "kube-system", "node-nfs-client");
+    guest.sh("lsmod | grep -cE '^(dm_crypt|iscsi_tcp) '; systemctl is-active iscsid.socket").is("2\nactive");
+    guest.sh("grep -h CapBnd /proc/{1,$(pgrep -fx '/nfsprep serve --take-over')}/status | uniq | wc -l").is("2");
+    guest.sh("cat /var/log/containers/nfs-*_{tune-inotify,load-nfsd}-*").ok().lacks("error");
+    assert_serves(guest);
+    let (threads, first) =
+        (guest.sh("pgrep -x nfsd").ok().stdout, cluster.sh(&format!("{KUBECTL} get pods -o name")).ok().stdout);
+    cluster.sh(&format!("{KUBECTL} rollout restart daemonset/nfs")).ok();
+    cluster.wait_until(&format!("! {KUBECTL} get {}", first.trim()));
+    wait_for_daemonset(&cluster, NAMESPACE, "nfs");
+    guest.sh("pgrep -x nfsd").is(&threads);
+    assert_serves(guest);
 }

@@ -1,0 +1,9 @@
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+# Gives each container its few capabilities in place of `privileged`. It needs Kubernetes 1.30, and the server must have
+# the component ../serve before it.
+patches:
+  - target: {kind: DaemonSet, name: node-nfs-client}
+    path: client.yaml
+  - target: {kind: DaemonSet, name: nfs, labelSelector: app.kubernetes.io/name=nfsprep}
+    path: server.yaml

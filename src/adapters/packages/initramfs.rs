@@ -1,0 +1,27 @@
+//! Debian's open-iscsi and dmsetup have dpkg rebuild the initramfs, which takes minutes on a small board and may fill
+//! `/boot`. A node that has booted without them has no use for them there.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::Manager;
+use super::database::{Database, has_pending_triggers};
+use crate::host::{Host, RUN_DIR, files, program};
+
+const PROGRAM: &str = "update-initramfs";
+
+/// The options with which one run of `manager` rebuilds none. A rebuild that somebody else is owed goes ahead.
+pub fn options_to_spare(host: &Host, manager: &Manager) -> Result<Vec<String>> {
+    if manager.database != Database::Dpkg || program::find(host, PROGRAM)?.is_none() || has_pending_triggers(host)? {
+        return Ok(Vec::new());
+    }
+    let Some(does_nothing) = program::find(host, "true")? else { return Ok(Vec::new()) };
+    let folder = Path::new(RUN_DIR).join("no-initramfs");
+    files::create_folder(host, &folder)?;
+    if files::link_metadata(host, folder.join(PROGRAM))?.is_none() {
+        symlink(does_nothing, folder.join(PROGRAM)).with_context(|| format!("linking in {}", folder.display()))?;
+    }
+    Ok(vec!["-o".to_owned(), format!("DPkg::Path={}:/usr/sbin:/usr/bin:/sbin:/bin", folder.display())])
+}

@@ -1,0 +1,152 @@
+//! What `--help` shows. Every command accepts every setting, since containers share their variables, and shows its own.
+
+use clap::Command;
+
+use crate::jobs;
+use crate::settings::keys;
+
+const EVERYWHERE: [&str; 2] = ["config", "log-format"];
+const OF_A_PASS: [&str; 3] = ["timeout", "output", "host-root"];
+/// What a job may do beyond what its own keys ask.
+const CONSENTS: [(&str, &[&str]); 2] = [
+    ("stop-orphans", &["load-nfsd"]),
+    ("repair-packages", &["ensure-nfs", "ensure-iscsi", "longhorn-tools", "extras"]),
+];
+#[rustfmt::skip]
+const OF_SERVE: [&str; 17] = [
+    "shares", "allow", "options", "exports-file", "export-root", "prepare", "take-over", "threads", "nfs-port", "mountd-port",
+    "statd-port", "grace", "nfs-versions", "lockd-port", "state-dir", "listen", "node-name",
+];
+const SETTINGS: &str =
+    "Each setting is also a variable, such as NFSPREP_LOG_FORMAT, and a key of the configuration file.";
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done and verified, or ready; also a dry run that found changes
+  1  failed, refused, or could not tell
+  2  bad usage or configuration; nothing was touched
+  3  not ready, doctor found a problem, or a reboot is needed";
+
+const SHARE: &str = "serve /srv/data --allow 192.168.1.0/24 --prepare";
+
+/// Each is what follows `nfsprep`.
+fn examples(command: &str) -> Vec<String> {
+    let examples: &[&str] = match command {
+        "nfsprep" => &[SHARE, "apply client", "doctor --mount /mnt/data"],
+        "apply" => &[
+            "apply --dry-run longhorn",
+            "apply host-server --nfs-versions keep --persist",
+            "apply server --nfsd-mount transient",
+        ],
+        "check" => &["check", "check client --output json"],
+        "status" => &["status", "status --output json"],
+        "revert" => &["revert --dry-run", "revert extras"],
+        "watch" => &["watch client --listen 127.0.0.1:12049", "watch server --nfsd-mount hold --nfs-versions keep"],
+        "serve" => &[
+            SHARE,
+            "serve --exports-file /config/exports --take-over",
+            "serve / --export-root /srv/pi --allow 192.168.1.0/24 --options no_root_squash",
+        ],
+        "health" => &["health", "health --live"],
+        "doctor" => {
+            &["doctor client", "doctor --mount /mnt/data --write", "doctor --server nas --export /srv/pi --netboot"]
+        }
+        "extras" => &[
+            "extras --modules br_netfilter --sysctls net.bridge.bridge-nf-call-iptables=1",
+            "extras --extra-packages jq --dry-run",
+        ],
+        job => return vec![job.to_owned(), format!("{job} --dry-run --output json")],
+    };
+    examples.iter().map(ToString::to_string).collect()
+}
+
+fn settings_of(command: &str) -> Vec<&'static str> {
+    let of_jobs = |is_wanted: &dyn Fn(&str) -> bool| {
+        let own = jobs::ALL.iter().filter(|job| is_wanted(job.name)).flat_map(|job| keys::of_job(job.name)).copied();
+        let consents =
+            CONSENTS.into_iter().filter(|(_, jobs)| jobs.iter().any(|job| is_wanted(job))).map(|(key, _)| key);
+        let pass = OF_A_PASS.into_iter().filter(|key| *key != "host-root" || is_wanted("ensure-nfs"));
+        Vec::from_iter(own.chain(consents).chain(pass))
+    };
+    let all_jobs_but =
+        |left_out: &[&str]| of_jobs(&|_| true).into_iter().filter(|key| !left_out.contains(key)).collect();
+    let own = match command {
+        "nfsprep" => return Vec::new(),
+        "health" => return vec!["output"],
+        "serve" => OF_SERVE.to_vec(),
+        "status" => OF_A_PASS.to_vec(),
+        "revert" => [&OF_A_PASS[..], &["node-name"]].concat(),
+        "check" => all_jobs_but(&[]),
+        "doctor" => all_jobs_but(&["host-root"]),
+        "apply" => [all_jobs_but(&[]), vec!["on-failure"]].concat(),
+        "watch" => [all_jobs_but(&["output"]), vec!["interval", "listen", "node-name", "startup-taint"]].concat(),
+        job => [of_jobs(&|name| name == job), vec!["on-failure"]].concat(),
+    };
+    [own, EVERYWHERE.to_vec()].concat()
+}
+
+fn heading(command: &str, key: &str) -> String {
+    let owners: Vec<_> = jobs::ALL.iter().filter(|job| keys::of_job(job.name).contains(&key)).collect();
+    match (command, key, owners.as_slice()) {
+        ("serve", "shares" | "allow" | "options" | "exports-file" | "export-root", _) => "Exports".to_owned(),
+        ("serve", ..) if OF_SERVE.contains(&key) => "The server".to_owned(),
+        ("watch", "interval" | "listen" | "node-name" | "startup-taint", _) => "Watching".to_owned(),
+        (_, "stop-orphans", _) => "For load-nfsd".to_owned(),
+        (_, _, [job]) => format!("For {}", job.name),
+        _ => "Settings".to_owned(),
+    }
+}
+
+/// It takes a while, so it is only for when help is to be shown.
+pub fn tailor(mut command: Command) -> Command {
+    // This hands the settings down to the commands.
+    command.build();
+    let footer = format!("`nfsprep COMMAND --help` has a command's own settings.\n\n{EXIT_CODES}");
+    show_its_own(command, &footer)
+        .mut_subcommands(|command| if command.get_name() == "help" { command } else { show_its_own(command, SETTINGS) })
+}
+
+fn show_its_own(command: Command, footer: &str) -> Command {
+    let name = command.get_name().to_owned();
+    let (own, examples) = (settings_of(&name), examples(&name).join("\n  nfsprep "));
+    command.after_help(format!("Examples:\n  nfsprep {examples}\n\n{footer}")).mut_args(|arg| {
+        match arg.get_long().map(str::to_owned) {
+            Some(key) if arg.is_global_set() => {
+                let heading: &str = heading(&name, &key).leak();
+                arg.hide(!own.contains(&key.as_str())).hide_env(true).help_heading(heading)
+            }
+            _ => arg,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+    use crate::cli::Cli;
+    use crate::settings::flags_only;
+
+    #[test]
+    fn every_example_parses_and_uses_only_what_its_help_shows_and_every_setting_is_shown_somewhere() {
+        let (mut top, mut all_help) = (tailor(Cli::command()), String::new());
+        for command in top.get_subcommands_mut().filter(|command| command.get_name() != "help") {
+            let (name, help) = (command.get_name().to_owned(), command.render_help().to_string());
+            let listed = help.split("Examples:").next().unwrap();
+            assert!((2..=3).contains(&examples(&name).len()));
+            for example in examples(&name) {
+                Cli::try_parse_from(format!("nfsprep {example} --threads=9 --force").split(' ')).unwrap();
+                assert!(
+                    example.split(' ').filter(|word| word.starts_with("--")).all(|flag| listed.contains(flag)),
+                    "{example}"
+                );
+            }
+            assert_eq!(listed.contains("--threads"), name == "serve");
+            all_help += listed;
+        }
+        for key in flags_only().get_arguments().filter_map(|arg| arg.get_long()) {
+            assert!(all_help.contains(&format!(" --{key}")), "no help shows {key}");
+        }
+        assert!(top.render_long_help().to_string().lines().count() < 45);
+    }
+}

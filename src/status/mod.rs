@@ -1,0 +1,152 @@
+//! `nfsprep status`: what was applied to this node, and whether it still holds. It changes nothing.
+
+mod text;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::adapters::serve_socket::{self, Word};
+use crate::engine::applied::{self, Applied};
+use crate::engine::{Engine, Job, lock};
+use crate::exit::Exit;
+use crate::host::{Approach, Host, Worker, preflight};
+use crate::jobs::{self, Recipe};
+use crate::problem::Problem;
+use crate::report::{Item, ItemStatus, JobReport, JobStatus, Mode, Stamp};
+use crate::settings::Settings;
+use crate::stop::Stop;
+
+/// Its fields are the JSON report, and a released interface.
+#[derive(Serialize)]
+pub struct Status {
+    command: &'static str,
+    status: JobStatus,
+    exit_code: u8,
+    #[serde(flatten)]
+    stamp: Stamp,
+    host: Option<String>,
+    /// Why the jobs could not be checked.
+    error: Option<Problem>,
+    jobs: Vec<OfAJob>,
+    /// `None` unless one runs.
+    serve: Option<OfServe>,
+    #[serde(skip)]
+    pub exit: Exit,
+}
+
+#[derive(Serialize)]
+struct OfAJob {
+    job: &'static str,
+    /// `None` if only a journal tells of it, as an older release left it.
+    applied: Option<When>,
+    watched: bool,
+    no_longer_enforced: Vec<String>,
+    /// What `revert` would change, and what it would leave.
+    revert: Vec<Item>,
+    revert_error: Option<Problem>,
+    check: Option<JobReport>,
+}
+
+#[derive(Serialize)]
+struct When {
+    time: String,
+    version: String,
+    settings: serde_json::Value,
+    #[serde(skip)]
+    flags: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct OfServe {
+    ready: bool,
+    obstacles: Vec<String>,
+}
+
+struct Known {
+    recipe: &'static Recipe,
+    record: Option<Applied>,
+    is_watched: bool,
+}
+
+fn known_jobs(host: &Host) -> Result<Vec<Known>> {
+    let mut known = Vec::new();
+    for &recipe in jobs::ALL {
+        let (record, is_watched) = (applied::of_the_node(host, recipe.name)?, lock::is_watched(host, recipe.name)?);
+        if record.is_some() || is_watched || applied::has_a_journal(host, recipe.name)? {
+            known.push(Known { recipe, record, is_watched });
+        }
+    }
+    Ok(known)
+}
+
+async fn on_the_host<T: Send + 'static>(settings: &Settings, stop: &Stop, work: fn(&Host) -> Result<T>) -> Result<T> {
+    let approach = settings.host_root.clone().map_or(Approach::Namespaces, Approach::Chroot);
+    preflight::check(&approach, &[])?;
+    Worker::spawn(approach, stop)?.call(Instant::now() + settings.timeout, work).await
+}
+
+fn as_jobs(known: &[Known], settings: &Settings) -> Result<Vec<Arc<Job>>> {
+    known.iter().map(|known| jobs::as_applied(known.recipe, known.record.as_ref(), settings)).collect()
+}
+
+/// Those that were applied to this node, each with its last settings.
+pub async fn applied_jobs(settings: &Settings, stop: &Stop) -> Result<Vec<Arc<Job>>> {
+    as_jobs(&on_the_host(settings, stop, known_jobs).await?, settings)
+}
+
+pub async fn gather(settings: &Arc<Settings>, stop: &Stop) -> Status {
+    let mut status = Status {
+        command: "status",
+        status: JobStatus::Failed,
+        exit_code: 0,
+        stamp: Stamp::now(settings),
+        host: None,
+        error: None,
+        jobs: Vec::new(),
+        serve: None,
+        exit: Exit::Failed,
+    };
+    if let Err(error) = status.fill(settings, stop).await {
+        status.error = Some(Problem::of(&error));
+    }
+    Status { exit_code: status.exit as u8, ..status }
+}
+
+impl Status {
+    async fn fill(&mut self, settings: &Arc<Settings>, stop: &Stop) -> Result<()> {
+        let look = |host: &Host| {
+            let obstacles = serve_socket::obstacles(serve_socket::all_servers(host)?, Word::IsReady);
+            Ok((host.name.clone(), known_jobs(host)?, obstacles))
+        };
+        let (host, known, obstacles) = on_the_host(settings, stop, look).await?;
+        self.host = Some(host);
+        self.serve = obstacles.map(|obstacles| OfServe { ready: obstacles.is_empty(), obstacles });
+        let jobs = as_jobs(&known, settings)?;
+        let engine = Engine::enter(settings, &jobs, stop).await?;
+        let checked = engine.pass(Mode::Check, &jobs).await;
+        for (Known { record, is_watched, .. }, job) in known.into_iter().zip(&jobs) {
+            let mut undone =
+                engine.run(Mode::Revert { dry_run: true, others_too: false }, job, false, engine.deadline()).await;
+            undone.items.retain(|item| item.status != ItemStatus::Ok);
+            self.jobs.push(OfAJob {
+                job: job.name,
+                watched: is_watched,
+                no_longer_enforced: record.iter().flat_map(|record| record.dropped.clone()).collect(),
+                applied: record.map(|Applied { time, version, settings, .. }| When {
+                    time,
+                    version,
+                    flags: settings.flags(),
+                    settings: settings.to_json(),
+                }),
+                revert: undone.items,
+                revert_error: undone.error,
+                check: checked.jobs.iter().find(|done| done.job == job.name).cloned(),
+            });
+        }
+        (self.status, self.exit, self.error) = (checked.status(), checked.exit(), checked.error);
+        Ok(())
+    }
+}
