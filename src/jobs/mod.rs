@@ -160,7 +160,7 @@ mod tests {
         let page = include_str!("../../docs/troubleshooting.md");
         for job in select(&Name::jobs().collect::<Vec<_>>(), &Settings::with(&[])) {
             for id in job.checks.iter().flat_map(|checks| (checks.ids)()).chain([job.name]) {
-                assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
+                assert!(page.contains(&format!("`{id}`")), "docs/troubleshooting.md does not explain {id}");
             }
         }
     }

@@ -15,7 +15,7 @@ mod slow {
         guest.sh("dpkg-divert --add --no-rename /usr/sbin/update-initramfs").ok();
         guest.put("/usr/sbin/update-initramfs", "#!/bin/sh\necho >>/lab/rebuilt\n");
         let apt = "DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends";
-        guest.sh(&format!("{apt} initramfs-tools; rm rebuilt /var/log/apt/history.log")).ok();
+        guest.sh(&format!("{apt} initramfs-tools; rm rebuilt /var/log/apt/history.log /var/log/dpkg.log")).ok();
 
         guest.nfsprep("apply longhorn --dry-run").ok().prints("package open-iscsi").prints("package cryptsetup");
         let report = guest.pod().nfsprep("apply longhorn -o json").ok().json();
@@ -23,7 +23,7 @@ mod slow {
         assert_eq!(report["jobs"][1]["items"][0]["status"], "changed");
         guest
             .sh("grep -c ^Commandline /var/log/apt/history.log; grep -c 'trigproc initramfs-tools' /var/log/dpkg.log")
-            .is("1\n2");
+            .is("1\n1");
         guest.sh("[ ! -e rebuilt ]; [ -z \"$(ls /sys/class/iscsi_session)\" ]; lsmod | grep ^nfsv4; dpkg --audit").ok();
         guest.nfsprep("check longhorn").ok();
 

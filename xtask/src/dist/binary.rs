@@ -33,12 +33,12 @@ impl Platform {
     pub fn build(self) -> Result<PathBuf> {
         let target = self.target();
         let mut cargo = if self == ARM64 { cross_cargo(&target)? } else { cargo() };
-        // Nothing unwinds, since a panic aborts.
-        cargo.env("RUSTFLAGS", format!("{STATIC_RUSTFLAGS} -C force-unwind-tables=no"));
-        cargo.args(["rustc", "--locked", "--release", "--bin", "nfsprep", "--target", &target]);
+        cargo.env("RUSTFLAGS", STATIC_RUSTFLAGS).env("RELEASE_MACHINE", self.machine);
+        cargo.args(["rustc", "--locked", "--release", "--bin", "nfsprep", "--target", &target, "--"]);
+        cargo.arg(format!("-Clinker={}", workspace().join("xtask/recipes/link-release.sh").display()));
         if self == AMD64 {
             // Folding identical code and packing relocations need lld, which Rust uses on this platform alone.
-            cargo.args(["--", "-C", "link-arg=-Wl,--icf=all", "-C", "link-arg=-Wl,-z,pack-relative-relocs"]);
+            cargo.args(["-C", "link-arg=-Wl,--icf=all", "-C", "link-arg=-Wl,-z,pack-relative-relocs"]);
         }
         cargo.run()?;
         let binary = target_folder()?.join(target).join("release/nfsprep");
@@ -50,7 +50,6 @@ impl Platform {
 fn cross_cargo(target: &str) -> Result<Command> {
     tools::debian(&["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"])?;
     let mut cargo = cargo();
-    cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", workspace().join("xtask/recipes/link-arm64.sh"));
     let library = Command::new("rustc").args(["--print", "target-libdir", "--target", target]).read()?;
     if !Path::new(&library).exists() && Command::new("rustup").args(["target", "add", target]).read().is_err() {
         eprintln!("lab: rustup cannot add {target}, so the compiler for it comes from conda-forge");

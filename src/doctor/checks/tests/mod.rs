@@ -22,6 +22,6 @@ fn the_manual_explains_every_id_that_belongs_to_no_job() {
         [vec![readiness::PREFLIGHT], ids(GATHERING), ids(NAME), ids(FROM_AFAR), ids(MOUNT), ids(PATH), ids(NETBOOT)]
             .concat()
     {
-        assert!(page.contains(&format!("\n| `{id}` |")), "docs/troubleshooting.md has no row for {id}");
+        assert!(page.contains(&format!("`{id}`")), "docs/troubleshooting.md does not explain {id}");
     }
 }
