@@ -1,1 +1,95 @@
+//! Runs the commands that the README and the how-to pages show. Those for a cluster are in `kubernetes::slow::manual`
+//! and `kubernetes::slow::migration`.
 
+use std::fs;
+
+use xtask::workspace;
+
+/// All the `sh` blocks of a page, so a new one fails here until a test gives it a place.
+#[track_caller]
+pub fn blocks<const N: usize>(page: &str) -> [String; N] {
+    let text = fs::read_to_string(workspace().join(page)).unwrap();
+    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().replace("NODE", "node1"));
+    Vec::from_iter(blocks)
+        .try_into()
+        .unwrap_or_else(|found| panic!("{page} has other commands than are run: {found:?}"))
+}
+
+mod slow {
+    use xtask::container::Flavour;
+    use xtask::dist::AMD64;
+    use xtask::lab::{Guest, Image};
+
+    use super::blocks;
+    use crate::release::slow::DIST;
+
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    /// What the pages take for granted.
+    const A_HOME_NETWORK: &str = "ip address add 192.168.1.10/24 dev lo; ip address add 192.0.2.10/24 dev lo
+        install -d -m 777 /srv/data /mnt/data dist manifests/example; echo 127.0.0.1 $(hostname) >>/etc/hosts";
+
+    #[track_caller]
+    fn mount_and_write(guest: &Guest, server: &str, word: &str) {
+        let script = format!("mount -t nfs {server}:/srv/data /mnt/data; echo {word} >>/mnt/data/diary");
+        guest.sh(&format!("{script}; tail -1 /srv/data/diary")).ok().is(word);
+    }
+
+    #[test]
+    fn a_folder_is_shared_under_docker_and_diagnosed() {
+        let [docker, apply, doctor] = blocks("README.md");
+        let [compose, _on_a_bare_host] = blocks("docs/share.md");
+        let [doctors, _on_a_cluster] = blocks("docs/troubleshooting.md");
+        let guest = &Guest::start(Image::Debian13Extras);
+        guest.sh(A_HOME_NETWORK).ok();
+        guest.put_image(Flavour::Server, VERSION, "/lab/dist/nfsprep-server-image.tar");
+        guest.put("/lab/manifests/example/compose.yaml", include_str!("../../manifests/example/compose.yaml"));
+
+        guest.sh(&compose).ok();
+        mount_and_write(guest, "192.0.2.10", "compose");
+        guest.sh("umount /mnt/data; docker compose -f manifests/example/compose.yaml down").ok();
+
+        guest.sh(&docker).ok();
+        guest.wait_until("docker logs nfs 2>&1 | grep 'mount -t nfs'");
+        guest.sh(&apply).ok().prints("ready");
+        mount_and_write(guest, "192.168.1.10", "docker");
+        guest.sh(&doctor).ok().prints("/mnt/data");
+        guest.sh(&doctors).ok().prints("mount-write").prints("mount-v3");
+    }
+
+    #[test]
+    fn a_bare_host_is_prepared_given_back_and_made_a_server() {
+        let [by_hand, under_systemd] = blocks("docs/prepare.md");
+        let [revert, _on_a_cluster] = blocks("docs/undo.md");
+        let [_under_docker, serve] = blocks("docs/share.md");
+        let [serve_a_root, ask_as_a_board, _on_a_cluster] = blocks("docs/netboot.md");
+        let (binary, deb) = (DIST.binary(AMD64), DIST.deb(AMD64));
+        let guest = &Guest::with_nfsprep(Image::Debian12Nfs, &binary);
+        guest.sh(A_HOME_NETWORK).ok();
+        guest.put_file(&deb, &format!("/lab/dist/{}", deb.file_name().unwrap().display()));
+        let limit = || guest.sh("sysctl -n fs.inotify.max_user_instances");
+
+        guest.sh(&by_hand).ok().prints("still holds");
+        limit().is("512");
+        guest.sh(&under_systemd).ok();
+        guest.sh("systemctl is-active nfsprep-watch").ok();
+        guest.sh(&revert).ok();
+        limit().is("128");
+
+        guest.unpack("nfs-kernel-server");
+        guest.sh("systemctl daemon-reload").ok();
+        guest.sh(&serve).ok();
+        mount_and_write(guest, "192.168.1.10", "systemd");
+        guest.sh("umount /mnt/data; systemctl stop nfsprep-serve; install -D /bin/busybox /srv/pi/sbin/init").ok();
+
+        guest.sh(&format!("({serve_a_root}) >log 2>&1 &")).ok();
+        guest.wait_until("grep 'serving NFS' log");
+        guest.sh(&ask_as_a_board).ok().prints("nfsroot=192.168.1.10:/");
+    }
+
+    #[test]
+    fn no_other_page_shows_a_command() {
+        for page in ["architecture", "performance", "reference", "security", "support", "testing"] {
+            let [] = blocks(&format!("docs/{page}.md"));
+        }
+    }
+}

@@ -5,10 +5,8 @@ use xtask::lab::{Cluster, Guest, Image, quote};
 
 use super::{NAMESPACE, SHELL_DAEMONSET, VERSION, assert_client_carries_on, assert_serves};
 use super::{mount_from_the_shell_version, netboot_cluster, wait_for_daemonset};
+use crate::manual::blocks;
 
-const PATCH_SERVER: &str =
-    "kubectl -n ainur-netboot patch daemonset nfs --patch-file manifests/serve/your-daemonset.yaml
-    kubectl -n ainur-netboot patch daemonset nfs --patch-file manifests/serve/image.yaml";
 const OWNERS_CHOICES: &str = "      hostPID: true
       dnsPolicy: ClusterFirstWithHostNet
       priorityClassName: system-cluster-critical
@@ -22,7 +20,9 @@ fn the_patches_keep_what_the_owner_chose() {
     let own = SHELL_DAEMONSET.replace("*(rw,", "*(ro,").replace("      hostPID: true", OWNERS_CHOICES);
     cluster.apply(&own);
     let before = spec();
-    cluster.sh(PATCH_SERVER).ok();
+    let [_, patch, _, let_updates_roll, _] = blocks("docs/migration.md");
+    cluster.apply(shell_client());
+    cluster.sh(&patch).ok();
     let after = spec();
 
     let (old, new) = (&before["template"]["spec"], &after["template"]["spec"]);
@@ -35,7 +35,7 @@ fn the_patches_keep_what_the_owner_chose() {
     assert!(old.to_string().contains("/bin/sh") && !new.to_string().contains("sh\""), "{new}");
     assert_eq!(after["updateStrategy"]["type"], "OnDelete");
     assert!(!new.to_string().contains("Port\""), "{new}");
-    cluster.sh("kubectl -n ainur-netboot patch daemonset nfs --patch-file manifests/serve/rolling.yaml").ok();
+    cluster.sh(&let_updates_roll).ok();
     let rolling = spec();
     assert_eq!(rolling["updateStrategy"]["rollingUpdate"], json!({"maxSurge": 1, "maxUnavailable": 0}));
     assert_eq!(rolling["template"], after["template"]);
@@ -56,21 +56,28 @@ fn the_patches_keep_what_the_owner_chose() {
     the_client_keeps_its_limits_and_loses_the_hosts_root(&cluster);
 }
 
-fn the_client_keeps_its_limits_and_loses_the_hosts_root(cluster: &Cluster) {
-    let (labels, resources) = (json!({"app": "mine"}), json!({"limits": {"memory": "256Mi"}}));
+fn shell_client() -> Value {
+    let labels = json!({"app": "mine"});
     let container = json!({
         "name": "ensure-nfs", "image": "lab/shell:1", "command": ["sh", "-c", "chroot /host apt-get install nfs-common"],
-        "volumeMounts": [{"name": "host", "mountPath": "/host"}], "resources": resources,
+        "volumeMounts": [{"name": "host", "mountPath": "/host"}], "resources": {"limits": {"memory": "256Mi"}},
     });
-    let pod = json!({"containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/"}}]});
-    cluster.apply(json!({
-        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "node-nfs-client"},
+    let volumes = json!([{"name": "host", "hostPath": {"path": "/"}}]);
+    let pod = json!({"hostNetwork": true, "containers": [container], "volumes": volumes});
+    json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "node-nfs-client", "namespace": "kube-system"},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    }));
-    let patch = "kubectl patch daemonset node-nfs-client --patch-file manifests/example/client-container.yaml -o json";
-    let patched = cluster.sh(patch).ok().json()["spec"]["template"]["spec"]["containers"][0].take();
+    })
+}
+
+fn the_client_keeps_its_limits_and_loses_the_hosts_root(cluster: &Cluster) {
+    let client = cluster.sh("kubectl -n kube-system get daemonset node-nfs-client -o json").ok().json();
+    let patched = &client["spec"]["template"]["spec"]["containers"][0];
     assert_eq!([&patched["command"], &patched["args"]], [&json!(["/nfsprep"]), &json!(["watch", "client"])]);
-    assert_eq!([&patched["resources"], &patched["volumeMounts"]], [&resources, &Value::Null]);
+    assert_eq!(
+        [&patched["resources"]["limits"], &patched["volumeMounts"]],
+        [&json!({"memory": "256Mi"}), &Value::Null]
+    );
 }
 
 #[test]
@@ -79,23 +86,28 @@ fn a_client_of_the_third_party_image_carries_on_with_ours_and_back() {
     let cluster = netboot_cluster(&guest);
     guest.import_server_image();
     mount_from_the_shell_version(&cluster, &guest);
+    let [dry_run, patch, replace, let_updates_roll, go_back] = blocks("docs/migration.md");
     let replace_the_pod = || {
         cluster.wait_until(
             "kubectl -n ainur-netboot get daemonset nfs -o jsonpath='{..generation} {..observedGeneration}' | grep -Ex '([0-9]+) \\1'",
         );
-        cluster.sh("kubectl -n ainur-netboot delete pods --all").ok();
+        cluster.sh(&replace).ok();
         wait_for_daemonset(&cluster, NAMESPACE, "nfs");
     };
 
-    cluster.sh(PATCH_SERVER).ok();
+    cluster.apply(shell_client());
+    cluster.sh(&dry_run).ok();
+    guest.wait_until("grep 'node1: ' /var/log/containers/node-debugger-*").lacks("failed");
+    cluster.sh(&patch).ok();
     replace_the_pod();
+    cluster.sh(&let_updates_roll).ok();
     guest.sh("uname -r; cat /var/log/containers/nfs-*_nfs-*").ok().prints("6.1.").prints("serving NFS");
     assert_client_carries_on(&guest, "serve");
     assert_serves(&guest);
     // NFS_VERSION=3 means what it meant.
     guest.sh("rpcinfo -p 127.0.0.1 | awk '$5 == \"nfs\" { print $2 }' | uniq").ok().is("3");
 
-    cluster.sh("kubectl -n ainur-netboot rollout undo daemonset/nfs --to-revision 1").ok();
+    cluster.sh(&go_back.replace("REVISION", "1")).ok();
     replace_the_pod();
     assert_client_carries_on(&guest, "back");
     guest.sh("pgrep -f '[s]tand-in-server'; cat /srv/share/diary").ok().prints("shell\nserve\nback");

@@ -2,6 +2,7 @@ mod chart;
 mod gate;
 mod joining;
 mod manifests;
+mod manual;
 mod migration;
 mod netboot;
 mod policy;
