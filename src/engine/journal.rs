@@ -1,4 +1,4 @@
-//! What one job has changed on this node, and what was there before. `docs/journal.md` describes the format.
+//! What one job has changed on this node, and what was there before. `docs/reference.md` describes the format.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};

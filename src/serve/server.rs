@@ -48,7 +48,7 @@ pub fn run(config: &Arc<Config>, shared: &Shared, requests: Receiver<Request>) -
     kernel::mount()?;
     let pod = pod::identity()?;
     shared.enter(Phase::Starting);
-    let owned = match ownership::claim(config, state, pod.as_deref(), shared)? {
+    let (ownership, predecessor) = match ownership::claim(config, state, pod.as_deref(), shared)? {
         Claim::Owned(ownership, predecessor) => (ownership, predecessor),
         Claim::Stopped => return Ok(()),
         Claim::Retired => {
@@ -61,7 +61,7 @@ pub fn run(config: &Arc<Config>, shared: &Shared, requests: Receiver<Request>) -
     };
     let exports = Arc::new(exports);
     Server { config, state, shared, host_name: host.name.clone(), pod, requests, exports, reloads }
-        .own(owned.0, owned.1)
+        .own(ownership, predecessor)
 }
 
 impl Server<'_> {

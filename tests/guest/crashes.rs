@@ -90,9 +90,9 @@ mod slow {
         let original = State::of(&guest);
         // systemd's links reach the disk here, as they might by chance. nfsprep's journal must be there by its own doing.
         let flush_links = "sync /etc/systemd/system /etc/systemd/system/*.wants";
-        guest
-            .sh(&format!("sysctl vm.dirty_writeback_centisecs=0; NFSPREP_CRASH_AT=18 nfsprep apply server {SETTINGS}"))
-            .exits(137);
+        guest.sh(&format!("sysctl vm.dirty_writeback_centisecs=0; nfsprep tune-inotify {SETTINGS}")).ok();
+        // The first job is done, and has no step left. The seventh of the next is its first mask.
+        guest.sh(&format!("NFSPREP_CRASH_AT=7 nfsprep apply server {SETTINGS}")).exits(137);
         guest.sh(flush_links).ok();
         guest.power_cut();
         guest.sh("cd /etc/systemd/system; [ -L rpcbind.socket ]; [ ! -L rpcbind.service ]").ok();
