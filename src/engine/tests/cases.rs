@@ -69,7 +69,8 @@ fn an_unreadable_journal_is_named_and_kept_and_new_changes_go_beside_it() {
         assert!(applied.is_ready() && applied.warnings[0].cause.contains(&named), "{applied:?}");
         assert_eq!(node.journals(), ["job.1.json", "job.applied", "job.json"]);
         assert!(node.revert(None).unwrap().error.unwrap().cause.contains(&named));
-        assert_eq!((values(), node.journals()), ([0; 4], vec!["job.json".to_owned()]));
+        assert_eq!(values(), [0; 4]);
+        assert_eq!(node.journals(), ["job.applied", "job.json"], "`status` lists a job until all of it is undone");
         assert_eq!(fs::read_to_string(&first).unwrap(), text);
     }
 }
