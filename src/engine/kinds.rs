@@ -32,3 +32,11 @@ pub(super) fn decode<T: ?Sized>(decoders: &[Decoder<T>], mut json: Value) -> Res
     let decoder = decoders.iter().find(|decoder| kind == decoder.kind);
     Ok(Shared((decoder.with_context(|| format!("unknown kind {kind}"))?.decode)(json)?))
 }
+
+#[cfg(test)]
+impl Kinds {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        let resources = self.resources.iter().map(|decoder| decoder.kind);
+        resources.chain(self.permanent.iter().map(|decoder| decoder.kind))
+    }
+}

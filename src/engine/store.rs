@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use super::job::Job;
 use super::journal::{FORMAT, Journal};
+use super::kinds::Kinds;
 use crate::host::{self, DISK_DIR, Host, RUN_DIR, files};
 use crate::input;
 use crate::problem::Problem;
@@ -29,6 +30,7 @@ impl Records {
 pub struct Store<'a> {
     host: &'a Host,
     job: &'static str,
+    kinds: &'static Kinds,
     disk: JournalFiles,
     /// A journal here is always the whole of it, and goes before the one on disk.
     run: JournalFiles,
@@ -44,7 +46,7 @@ struct JournalFiles {
 impl<'a> Store<'a> {
     pub fn open(host: &'a Host, job: &Job, records: &Records) -> Self {
         let read = |folder| JournalFiles::read(host, folder, job);
-        Self { host, job: job.name, disk: read(&records.disk), run: read(&records.run) }
+        Self { host, job: job.name, kinds: job.kinds, disk: read(&records.disk), run: read(&records.run) }
     }
 
     pub fn journal(&self) -> Journal {
@@ -69,6 +71,8 @@ impl<'a> Store<'a> {
         if *journal == self.journal() && self.run.readable.is_empty() {
             return Ok(None);
         }
+        Journal::parse(&serde_json::to_string(journal)?, self.job, self.kinds)
+            .context("revert could not read the record of this change, so it is not made")?;
         let host = self.host;
         let on_disk =
             if journal.is_empty() { self.disk.remove_all_but(host, None) } else { self.disk.write(host, journal) };

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::memory::{Fault, Node, edit, job, note, values, want};
-use crate::engine::Plan;
+use crate::engine::{Job, Kinds, Plan};
 use crate::host::Host;
 use crate::report::{ItemStatus, Mode};
 use crate::settings::Settings;
@@ -100,4 +100,14 @@ fn the_journal_moves_to_run_and_back_even_if_run_can_no_longer_be_written() {
     assert!(disk.join("job.json").exists() && !run.join("job.json").exists());
     node.revert(None).unwrap();
     assert_eq!(values(), [0; 4]);
+}
+
+#[test]
+fn a_change_whose_record_could_not_be_read_back_is_not_made() {
+    static NONE: Kinds = Kinds { resources: &[], permanent: &[] };
+    let node = Node::new();
+    let unlisted = Job::new("job", &NONE).step(|host: &Host, _: &Settings, plan: &mut Plan| want(host, plan, 0, 1));
+    let report = node.run(Mode::Apply { dry_run: false }, &unlisted, None).unwrap();
+    assert!(serde_json::to_string(&report).unwrap().contains("unknown kind"));
+    assert_eq!((values(), node.journals().len()), ([0; 4], 0));
 }
