@@ -8,13 +8,13 @@ pub mod module;
 pub mod nfsd_mount;
 pub mod nfsd_versions;
 pub mod package;
-pub mod parameter;
 pub mod started_unit;
 pub mod state_folder;
 pub mod sysctl;
 #[cfg(test)]
 mod tests;
 pub mod unit;
+pub mod user_sysctl;
 pub mod words;
 
 use crate::engine::{Kinds, permanent, resource};
@@ -26,7 +26,7 @@ pub static KINDS: Kinds = Kinds {
         resource::<initiator_name::InitiatorName>(),
         resource::<nfsd_mount::NfsdMount>(),
         resource::<nfsd_versions::NfsdVersions>(),
-        resource::<parameter::Parameter>(),
+        resource::<user_sysctl::UserSysctl>(),
         resource::<started_unit::UnitStart>(),
         resource::<started_unit::UnitWant>(),
         resource::<sysctl::Sysctl>(),

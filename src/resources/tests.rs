@@ -68,3 +68,11 @@ fn a_fuzzed_journal_is_damaged_or_stays_within_bounds_and_can_be_written_back() 
         }
     });
 }
+
+#[test]
+fn the_manual_names_every_kind_that_a_journal_may_hold() {
+    let (_, section) = include_str!("../../docs/reference.md").split_once("## The journal").unwrap();
+    for kind in super::KINDS.names() {
+        assert!(section.contains(&format!("`{kind}`")), "docs/reference.md lacks the kind {kind}");
+    }
+}

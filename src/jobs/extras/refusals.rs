@@ -9,7 +9,7 @@ use crate::engine::applied;
 use crate::host::Host;
 use crate::jobs::{ALL, disable_host_rpcbind, ensure_iscsi, load_nfsd, tune_inotify};
 use crate::problem::Problem;
-use crate::resources::parameter;
+use crate::resources::user_sysctl;
 use crate::settings::{Assignment, ExtraSettings, Settings, Wanted, keys};
 
 const MOST_ENTRIES: usize = 256;
@@ -39,7 +39,7 @@ pub fn judge_the_lists(settings: &Settings, jobs: &[&str]) -> Result<()> {
             Wanted::Exactly(value) => value.clone(),
             Wanted::AtLeast(floor) => floor.to_string(),
         };
-        if let Some(why) = parameter::objection(&entry.name, &value) {
+        if let Some(why) = user_sysctl::objection(&entry.name, &value) {
             bail!(Problem::new(format!("nfsprep does not set {entry}, since {why}"), "Take it out of sysctls."));
         }
         if let Some(other) = sysctls.iter().find(|other| other.name == entry.name && *other != entry) {

@@ -9,7 +9,7 @@ use crate::engine::{Plan, Resource};
 use crate::host::{Host, files, sysctl};
 use crate::input;
 use crate::problem::Problem;
-use crate::resources::parameter::{PAIRS, Parameter};
+use crate::resources::user_sysctl::{PAIRS, UserSysctl};
 use crate::resources::{self, drop_in};
 use crate::settings::{Assignment, Settings, Wanted};
 
@@ -35,15 +35,15 @@ pub fn vet(host: &Host, name: &str) -> Result<bool> {
 
 pub fn set(host: &Host, settings: &Settings, earlier: &Earlier, plan: &mut Plan) -> Result<()> {
     for Assignment { name, wanted } in &settings.extras.sysctls {
-        let parameter = Parameter { name: name.clone() };
+        let key = UserSysctl { name: name.clone() };
         if vet(host, name)? {
-            let live = parameter.read(host)?;
+            let live = key.read(host)?;
             let value = value_to_have(wanted, &live).ok_or_else(|| {
                 Problem::not_ready(format!("{name} is {live:?}, which has no floor"), "Give it a value, with =.")
             })?;
-            plan.want(parameter, live, value);
+            plan.want(key, live, value);
         } else if earlier.may_bring_more(host, settings)? {
-            plan.unknown(&parameter, value_to_have(wanted, "0").unwrap_or_default());
+            plan.unknown(&key, value_to_have(wanted, "0").unwrap_or_default());
         } else {
             let nearest = input::nearest(name, sysctl::names(host)?);
             let cure = format!("If a module brings it, list that in modules. The nearest names are {nearest}.");

@@ -48,15 +48,15 @@ pub fn objection(name: &str, value: &str) -> Option<&'static str> {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Parameter {
+pub struct UserSysctl {
     pub name: String,
 }
 
-impl Kind for Parameter {
+impl Kind for UserSysctl {
     const NAME: &'static str = "parameter";
 }
 
-impl Resource for Parameter {
+impl Resource for UserSysctl {
     fn item(&self) -> String {
         self.name.clone()
     }
