@@ -11,9 +11,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::config::Config;
+use super::daemons::{self, MOUNTD};
 use super::exports::Checked;
 use super::{kernel, patience};
-use crate::adapters::rpc::{self, Endpoint, PORTMAPPER_PORT, Program, Protocol, mount, nfs4};
+use crate::adapters::rpc::{self, Endpoint, Program, Protocol, mount, nfs4};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A client that is nobody else, so that the kernel may be made to forget it.
@@ -79,7 +80,7 @@ impl Checker {
         findings.faults.dedup();
         // A call through busy threads says nothing of mountd.
         if findings.silent.contains(&"nfsd") && !config.has_v3() {
-            findings.silent.retain(|service| *service != "mountd");
+            findings.silent.retain(|service| *service != MOUNTD.name);
         }
         Ok(findings)
     }
@@ -126,13 +127,14 @@ fn calls<'a>(config: &Config, exports: &'a Checked, lockd_port: Option<u16>) -> 
         calls.extend([
             ping("nfsd", local(ports.nfs), Program::NFS, 3),
             ping("nfsd", Endpoint { protocol: Protocol::Udp, ..local(ports.nfs) }, Program::NFS, 3),
-            ping("rpcbind", local(PORTMAPPER_PORT), Program::PORTMAPPER, 2),
-            ping("statd", local(ports.statd), Program::STATD, 1),
-            ("mountd", Box::new(move || unlisted(ports.mountd, exports))),
+            (MOUNTD.name, Box::new(move || unlisted(ports.mountd, exports))),
         ]);
+        for (name, service) in daemons::services(config).filter(|(name, _)| *name != MOUNTD.name) {
+            calls.push(ping(name, local((service.port)(config)), service.program, service.versions[0]));
+        }
         calls.extend(lockd_port.map(|port| ping("lockd", local(port), Program::LOCKD, 1)));
     } else if !exports.exports.iter().any(|export| is_matched_by_name(&export.client)) {
-        calls.push(("mountd", Box::new(move || through_mountd(ports.nfs).map(|()| None))));
+        calls.push((MOUNTD.name, Box::new(move || through_mountd(ports.nfs).map(|()| None))));
     }
     calls
 }

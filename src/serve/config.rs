@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::daemons;
 use super::exports::Source;
 use super::variables::Variables;
 use crate::adapters::nfsd::Versions;
-use crate::adapters::rpc::{NFS_PORT, PORTMAPPER_PORT, Protocol};
+use crate::adapters::rpc::{NFS_PORT, Protocol};
 use crate::problem::Problem;
 use crate::settings::{MOST_THREADS, Settings, VersionChoice};
 
@@ -133,16 +134,10 @@ impl Config {
     }
 
     pub fn needs(&self) -> Vec<Need> {
-        let Ports { nfs, mountd, statd, lockd, .. } = self.ports;
-        let services = [
-            ("nfsd", Some("--nfs-port"), [nfs; 2]),
-            ("rpcbind", None, [PORTMAPPER_PORT; 2]),
-            ("mountd", Some("--mountd-port"), [mountd; 2]),
-            ("statd", Some("--statd-port"), [statd; 2]),
-            ("lockd", Some("--lockd-port"), lockd),
-        ];
-        let in_use = if self.has_v3() { &services[..] } else { &services[..1] };
-        let needs = in_use.iter().flat_map(|&(service, flag, ports)| {
+        let mut services = vec![("nfsd", Some("--nfs-port"), [self.ports.nfs; 2])];
+        services.extend(daemons::services(self).map(|(name, service)| (name, service.flag, [(service.port)(self); 2])));
+        services.extend(self.has_v3().then_some(("lockd", Some("--lockd-port"), self.ports.lockd)));
+        let needs = services.into_iter().flat_map(|(service, flag, ports)| {
             self.protocols().iter().zip(ports).map(move |(&protocol, port)| Need { service, flag, protocol, port })
         });
         needs.collect()

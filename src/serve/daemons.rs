@@ -34,21 +34,24 @@ pub struct Daemon {
     debug_arguments: &'static [&'static str],
     /// It prints either everything or nothing, so its lines are logged only for debugging.
     is_chatty: bool,
-    pub sign: Sign,
+    /// A file that it opens once it has started, through which the kernel calls it. Without one, an answer from its
+    /// `service` shows that it has started; without that too, nobody waits for it.
+    pub opens: Option<&'static str>,
+    pub service: Option<Service>,
 }
 
-/// What shows that a daemon has started.
-pub enum Sign {
-    /// It answers this program and version on this port.
-    Answers(Program, u32, fn(&Config) -> u16),
-    /// It has this file open, through which the kernel calls it.
-    Opens(&'static str),
-    /// Nobody waits for it.
-    Nothing,
+/// What a daemon offers to NFSv3 clients. Its port is checked before the start, listed by rpcbind, and called for `health`.
+pub struct Service {
+    pub program: Program,
+    /// The first one is called.
+    pub versions: &'static [u32],
+    pub port: fn(&Config) -> u16,
+    /// The setting that moves the port.
+    pub flag: Option<&'static str>,
 }
 
 /// The others register with the first, and then start together.
-pub static ALL: [&Daemon; 6] = [&RPCBIND, &MOUNTD, &STATD, &NFSDCLD, &IDMAPD, &SVCGSSD];
+static ALL: &[&Daemon] = &[&RPCBIND, &MOUNTD, &STATD, &NFSDCLD, &IDMAPD, &SVCGSSD];
 
 pub static RPCBIND: Daemon = Daemon {
     name: "rpcbind",
@@ -57,7 +60,8 @@ pub static RPCBIND: Daemon = Daemon {
     arguments: |_, _| words(&["-f"]),
     debug_arguments: &["-d"],
     is_chatty: false,
-    sign: Sign::Answers(Program::PORTMAPPER, 2, |_| PORTMAPPER_PORT),
+    opens: None,
+    service: Some(Service { program: Program::PORTMAPPER, versions: &[2], port: |_| PORTMAPPER_PORT, flag: None }),
 };
 
 /// NFSv4 needs it too, since the kernel asks it who may use what.
@@ -72,7 +76,13 @@ pub static MOUNTD: Daemon = Daemon {
     },
     debug_arguments: &["--debug", "all"],
     is_chatty: false,
-    sign: Sign::Opens("nfsd.fh/channel"),
+    opens: Some("nfsd.fh/channel"),
+    service: Some(Service {
+        program: Program::MOUNTD,
+        versions: &[1, 2, 3],
+        port: |config| config.ports.mountd,
+        flag: Some("--mountd-port"),
+    }),
 };
 
 pub static STATD: Daemon = Daemon {
@@ -85,7 +95,13 @@ pub static STATD: Daemon = Daemon {
     },
     debug_arguments: &[],
     is_chatty: true,
-    sign: Sign::Answers(Program::STATD, 1, |config| config.ports.statd),
+    opens: None,
+    service: Some(Service {
+        program: Program::STATD,
+        versions: &[1],
+        port: |config| config.ports.statd,
+        flag: Some("--statd-port"),
+    }),
 };
 
 /// Also for NFSv3 alone: the kernel skips its grace period only when this says that nobody has anything to reclaim.
@@ -97,7 +113,8 @@ pub static NFSDCLD: Daemon = Daemon {
     debug_arguments: &["--debug"],
     is_chatty: false,
     // The kernel makes its pipe only when the threads start, and then gives it one second.
-    sign: Sign::Opens("inotify"),
+    opens: Some("inotify"),
+    service: None,
 };
 
 /// With Kerberos, NFSv4 names owners and does not number them.
@@ -108,7 +125,8 @@ static IDMAPD: Daemon = Daemon {
     arguments: |_, _| words(&["-f", "-S"]),
     debug_arguments: &["-vvv"],
     is_chatty: false,
-    sign: Sign::Opens("nfs4.nametoid/channel"),
+    opens: Some("nfs4.nametoid/channel"),
+    service: None,
 };
 
 static SVCGSSD: Daemon = Daemon {
@@ -118,7 +136,8 @@ static SVCGSSD: Daemon = Daemon {
     arguments: |_, _| words(&["-f"]),
     debug_arguments: &["-vvv", "-rrr", "-iii"],
     is_chatty: false,
-    sign: Sign::Opens("auth.rpcsec.init/channel"),
+    opens: Some("auth.rpcsec.init/channel"),
+    service: None,
 };
 
 /// Tells NFSv3 clients to reclaim their locks, and ends when all have heard. Only with `-d` does it stay a child.
@@ -132,7 +151,8 @@ pub static SM_NOTIFY: Daemon = Daemon {
     },
     debug_arguments: &[],
     is_chatty: true,
-    sign: Sign::Nothing,
+    opens: None,
+    service: None,
 };
 
 fn words(words: &[&str]) -> Vec<String> {
@@ -140,7 +160,12 @@ fn words(words: &[&str]) -> Vec<String> {
 }
 
 pub fn wanted(config: &Config) -> impl Iterator<Item = &'static Daemon> {
-    ALL.into_iter().filter(|daemon| (daemon.is_wanted)(config))
+    ALL.iter().copied().filter(|daemon| (daemon.is_wanted)(config))
+}
+
+/// Each with its daemon's name. NFSv4 alone has none: only the kernel listens.
+pub fn services(config: &Config) -> impl Iterator<Item = (&'static str, &'static Service)> {
+    wanted(config).filter(|_| config.has_v3()).filter_map(|daemon| Some((daemon.name, daemon.service.as_ref()?)))
 }
 
 pub fn ensure_installed(config: &Config) -> Result<()> {

@@ -79,7 +79,7 @@ pub fn claim(config: &Config, state: &StateFolder, pod: Option<&str>, shared: &S
             if predecessor.is_none()
                 && let Some(mut line) = record.socket.and_then(|socket| Line::to(&socket))
             {
-                ports::ensure_new_ones_free(config, record.ports)?;
+                ports::ensure_new_ones_free(config, &record.held_ports)?;
                 tracing::info!("asking the serve that runs here to hand over");
                 shared.enter(Phase::Waiting);
                 crash::point();

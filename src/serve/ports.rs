@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::config::{Config, Need, Ports};
+use super::config::{Config, Need};
 use super::view;
-use super::{Shared, check, patience};
+use super::{Shared, check, daemons, patience};
 use crate::adapters::nfsd;
 use crate::adapters::rpc::Program;
 use crate::host::{preflight, sockets};
@@ -33,10 +33,9 @@ pub fn ensure_free(config: &Config, threads_run: bool, patience: Option<Duration
 }
 
 /// Before a predecessor is asked to leave: the ports that it does not hold itself.
-pub fn ensure_new_ones_free(config: &Config, its_ports: Option<Ports>) -> Result<()> {
-    let Some(Ports { nfs, mountd, statd, lockd: [tcp, udp], .. }) = its_ports else { return Ok(()) };
+pub fn ensure_new_ones_free(config: &Config, its_ports: &[u16]) -> Result<()> {
     let mut needs = config.needs();
-    needs.retain(|need| need.flag.is_some() && ![nfs, mountd, statd, tcp, udp].contains(&need.port));
+    needs.retain(|need| !its_ports.contains(&need.port));
     taken(&needs)?.map_or(Ok(()), |problem| Err(problem.into()))
 }
 
@@ -76,6 +75,7 @@ fn taken(needs: &[Need]) -> Result<Option<Problem>> {
             .map_or("the kernel, or a process outside this container".to_owned(), ToString::to_string);
         let cure = match need.flag {
             Some(flag) => format!("Stop that, or give another port with {flag}."),
+            None if need.service != daemons::RPCBIND.name => "Stop that.".to_owned(),
             None => "If that is the node's own rpcbind, run `nfsprep disable-host-rpcbind` or add --prepare. \
                      With --nfs-versions 4, the port is not needed."
                 .to_owned(),

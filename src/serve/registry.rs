@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::check;
 use super::config::Config;
-use super::view;
+use super::{daemons, view};
 use crate::adapters::lockd;
 use crate::adapters::rpc::portmap::{self, Registration};
 use crate::adapters::rpc::{Error, PORTMAPPER_PORT, Program, Protocol};
@@ -30,14 +30,13 @@ impl Registry {
             return Ok(Self::default());
         }
         let (ports, lockd) = (config.ports, lockd_ports(config, earlier)?);
+        let mut programs = vec![(Program::NFS, &[3, 4][..], [ports.nfs; 2]), (NFS_ACL, &[3], [ports.nfs; 2])];
+        for (_, service) in daemons::services(config).filter(|(name, _)| *name != daemons::RPCBIND.name) {
+            programs.push((service.program, service.versions, [(service.port)(config); 2]));
+        }
+        programs.push((Program::LOCKD, &[1, 3, 4], lockd));
         let mut all = Vec::new();
-        for (program, versions, ports) in [
-            (Program::NFS, &[3, 4][..], [ports.nfs; 2]),
-            (NFS_ACL, &[3], [ports.nfs; 2]),
-            (Program::MOUNTD, &[1, 2, 3], [ports.mountd; 2]),
-            (Program::STATD, &[1], [ports.statd; 2]),
-            (Program::LOCKD, &[1, 3, 4], lockd),
-        ] {
+        for (program, versions, ports) in programs {
             // Which versions there are depends on how the kernel and mountd were built.
             let is_absent = |version| check::local(ports[0]).ping(program, version) == Err(Error::NotServed);
             for &version in versions.iter().filter(|&&version| !is_absent(version)) {

@@ -73,7 +73,7 @@ impl Server<'_> {
             crash::point();
             let mut running = Running::start(config, state, shared, resumes.then_some(ports::FOR_A_FAILED_SUCCESSOR))?;
             let recorded = state.record().and_then(|last| {
-                let record = last.followed_by(&shared.socket, self.pod.as_deref(), config.ports, !resumes);
+                let record = last.followed_by(&shared.socket, self.pod.as_deref(), config, !resumes);
                 state.write(&Record { lockd: running.lockd_ports(), ..record })
             });
             if let Some(mut line) = predecessor.take() {

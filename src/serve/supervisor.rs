@@ -8,7 +8,7 @@ use nix::sys::wait::WaitStatus;
 
 use super::children::Child;
 use super::config::Config;
-use super::daemons::{self, Daemon, Sign};
+use super::daemons::{self, Daemon};
 use super::state::StateFolder;
 use super::{check, patience};
 use crate::problem::Problem;
@@ -84,10 +84,12 @@ impl<'a> Supervisor<'a> {
             if let Some(epitaph) = child.epitaph() {
                 bail!("{} {epitaph}", daemon.name);
             }
-            let has_started = match daemon.sign {
-                Sign::Answers(program, version, port) => check::local(port(self.config)).ping(program, version).is_ok(),
-                Sign::Opens(file) => child.has_open(file),
-                Sign::Nothing => true,
+            let has_started = match (daemon.opens, &daemon.service) {
+                (Some(file), _) => child.has_open(file),
+                (None, Some(service)) => {
+                    check::local((service.port)(self.config)).ping(service.program, service.versions[0]).is_ok()
+                }
+                (None, None) => true,
             };
             Ok((has_started || self.stop.is_requested()).then_some(()))
         });

@@ -134,3 +134,12 @@ fn is_the_only_server(site: &Site, owner: &RunningPod) {
     site.sh("pgrep -cx nfsprep; pgrep -cx rpc.mountd").is("1\n1");
     site.client("mount -o retry=0,nosharecache,vers=3 10.9.0.1:/mnt/data /mnt/once; umount /mnt/once").ok();
 }
+
+#[test]
+fn a_server_of_nfs4_alone_serves_on_if_a_port_that_its_successor_adds_is_taken() {
+    let site = Site::new(Image::Debian12Nfs);
+    let old = start(&site.pod("old"), &format!("{TAKE_OVER} --nfs-versions 4 --mountd-port 22"));
+    site.pod("new").run(&format!("{TAKE_OVER} --mountd-port 22")).exits(1).prints("held by sshd");
+    old.log().lacks("handing over");
+    site.round_trip("vers=4.2", "/mnt/data", "/srv/share");
+}
