@@ -13,8 +13,12 @@ pub fn run(all: bool, filter: &[String]) -> Result<()> {
         lint()?;
         step("test --workspace").run()?;
     }
-    // Built before the tests start, so that a compile error shows once.
-    lab::binary();
+    // Built before the tests start, so that a compile error shows once. Most tests wait for this image.
+    std::thread::scope(|scope| {
+        let image = scope.spawn(|| lab::Image::Debian12Nfs.build());
+        lab::binary();
+        image.join().expect("a build does not panic")
+    })?;
     let mut guests = step("test --features guest-tests --test guest -- --test-threads=2");
     if filter.is_empty() && !all {
         guests.args(["--skip", "slow::"]);
