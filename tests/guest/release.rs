@@ -215,7 +215,7 @@ pub mod slow {
             .ok()
             .is("");
         guest
-            .sh("bash -n /usr/share/bash-completion/completions/nfsprep; zcat /usr/share/man/man1/nfsprep.1.gz")
+            .sh("bash -n /usr/share/bash-completion/completions/nfsprep; zcat /usr/share/man/man1/nfsprep-apply.1.gz")
             .ok()
             .prints("lockd");
 
