@@ -90,7 +90,7 @@ fn wait_for_passes(guest: &Guest, pod: &RunningPod, port: u16, passes: u32) {
 }
 
 /// Of its whole cgroup, so the programs that it starts count.
-fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
+pub fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
     number(guest, &format!("sed -n 's/^usage_usec //p' /sys/fs/cgroup/pods/{}/cpu.stat", pod.name))
 }
 

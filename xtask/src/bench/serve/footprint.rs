@@ -1,13 +1,18 @@
 //! The memory of `serve` and all its daemons.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use xtask::lab::{RunningPod, Site};
 
 use super::{SERVE, pod, serving, stop};
+use crate::bench::agent::cpu_microseconds;
 use crate::bench::samples::number;
 use crate::bench::targets::Targets;
 
 const CHECKS: u32 = 1000;
 const HAND_OVERS: u32 = 100;
+const IDLE: Duration = Duration::from_secs(60);
 const FLAT_MIB: f64 = 0.25;
 
 pub fn measure(site: &Site, targets: &mut Targets) {
@@ -21,6 +26,7 @@ pub fn measure(site: &Site, targets: &mut Targets) {
     let idle = proportional_mib(site, &server);
     println!("serve and its daemons");
     targets.judge("idle", idle, " MiB", 20.0);
+    println!("  idle CPU: {:.0} millicores", idle_millicores(site, &server));
     (0..10).for_each(|_| check(CHECKS / 10));
     targets.judge(
         &format!("growth over {CHECKS} health checks"),
@@ -46,6 +52,13 @@ pub fn measure(site: &Site, targets: &mut Targets) {
     targets.judge("growth in daemons, threads of nfsd and listeners", things(site) - count, "", 0.0);
     site.locks_are_held();
     site.cold_starts().is("1");
+}
+
+/// What its own checks cost.
+fn idle_millicores(site: &Site, server: &RunningPod) -> f64 {
+    let before = cpu_microseconds(&site.guest, server);
+    sleep(IDLE);
+    (cpu_microseconds(&site.guest, server) - before) / IDLE.as_micros() as f64 * 1e3
 }
 
 /// A check has threads of its own for a moment, so this is the least of several looks.
