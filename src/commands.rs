@@ -136,6 +136,8 @@ fn usage_error(error: &anyhow::Error) -> Exit {
 }
 
 fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
+    // Before Linux 6.8, a thread's stack that happens to be aligned takes a whole huge page of 2 MiB.
+    nix::sys::prctl::set_thp_disable(true).ok();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("starting the runtime")?;
     let exit = runtime.block_on(async {
         match task {

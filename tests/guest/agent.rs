@@ -51,6 +51,8 @@ fn the_agent_answers_over_http_and_to_systemd() {
     get("/readyz").is("ok\n200");
     guest.wait_until(&format!("{} | grep 'The node is ready'", show("StatusText")));
 
+    guest.sh(&format!("awk '/^THP_enabled/ {{ print $2 }}' /proc/{{1,$({})}}/status", show("MainPID"))).is("1\n0");
+
     get("/readyz -d x").is("read-only\n405");
     get("/etc/passwd").prints("404");
     // The connection may be reset before the client has read the refusal.
