@@ -100,7 +100,8 @@ pub fn hung(mounted: &Mounted) -> Option<Verdict> {
         (State::Silent | State::Stuck, Some(error)) => (
             format!("its server does not answer ({error})"),
             format!(
-                "bring {server} back, and the programs go on. If it is gone for good, run `umount -f -l {}`",
+                "bring {server} back, and the programs go on. If it is gone for good, run `umount -f -l {}`, which \
+                 detaches it at once and may take minutes to return",
                 place(mount)
             ),
         ),

@@ -155,6 +155,7 @@ fn a_frozen_disk_is_named_by_its_client_and_hangs_no_doctor() {
     site.sh("ps -eo comm= | grep -c nfsprep-probe").is("0");
     site.sh("iptables -F OUTPUT; iptables -A OUTPUT -d 10.8.0.1 -j DROP").ok();
     let gone = doctor(guest, "--mount /mnt/4").says("mount-hung", "its server does not answer");
-    site.sh(&gone.cure("mount-hung")).ok();
-    site.sh("grep -c /mnt/4 /proc/mounts").is("0");
+    // The kernel then tries for minutes to end its session with the server.
+    site.sh(&format!("{} >/dev/null 2>&1 &", gone.cure("mount-hung"))).ok();
+    site.sh("timeout 60 sh -c 'while grep -q /mnt/4 /proc/mounts; do sleep 1; done'").ok();
 }
