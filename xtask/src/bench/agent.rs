@@ -42,6 +42,8 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
         println!("watch {role}, idle for {} s at the default interval", IDLE.as_secs());
         targets.judge("CPU", (after - before) / IDLE.as_micros() as f64 * 1e3, " millicores", 1.0);
         targets.judge("resident", footprint(guest, pod).resident_mib, " MiB", 7.0);
+        let [mapped, own] = ["Rss", "Anonymous"].map(|row| by_page_tables(guest, pod, row));
+        println!("  by its page tables: {mapped:.1} MiB, of which {own:.1} MiB are not the binary's");
         pod.kill();
     }
 
@@ -92,6 +94,11 @@ fn wait_for_passes(guest: &Guest, pod: &RunningPod, port: u16, passes: u32) {
 /// Of its whole cgroup, so the programs that it starts count.
 pub fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
     number(guest, &format!("sed -n 's/^usage_usec //p' /sys/fs/cgroup/pods/{}/cpu.stat", pod.name))
+}
+
+/// In MiB. Before Linux 6.2, `VmRSS` leaves out what each thread has mapped most recently.
+fn by_page_tables(guest: &Guest, pod: &RunningPod, row: &str) -> f64 {
+    number(guest, &format!("awk '/^{row}:/ {{ print $2 }}' /proc/$(<{}/pid)/smaps_rollup", pod.folder)) / 1024.0
 }
 
 /// A pass opens descriptors and a thread for a moment, so each figure is the least of many looks.
