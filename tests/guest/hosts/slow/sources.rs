@@ -55,7 +55,7 @@ fn a_missing_file_and_a_full_disk_leave_the_host_untouched() {
     guest.sh("umount -l /usr; mount -t tmpfs -o size=4k none /run/nfsprep; cat /dev/zero >/run/nfsprep/full").fails();
     guest.nfsprep("ensure-nfs").ok().prints("Setting up nfs-common");
     assert_installed(&guest, 1);
-    guest.sh("ls -A /var/lib/nfsprep").is("ensure-nfs.json");
+    guest.sh("ls -A /var/lib/nfsprep").is("ensure-nfs.applied\nensure-nfs.json");
 }
 
 #[test]
