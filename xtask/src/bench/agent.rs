@@ -42,8 +42,7 @@ pub fn measure(guest: &Guest, targets: &mut Targets) {
         println!("watch {role}, idle for {} s at the default interval", IDLE.as_secs());
         targets.judge("CPU", (after - before) / IDLE.as_micros() as f64 * 1e3, " millicores", 1.0);
         targets.judge("resident", footprint(guest, pod).resident_mib, " MiB", 7.0);
-        let [mapped, own] = ["Rss", "Anonymous"].map(|row| by_page_tables(guest, pod, row));
-        println!("  by its page tables: {mapped:.1} MiB, of which {own:.1} MiB are not the binary's");
+        println!("  of which not the binary's: {:.1} MiB", anonymous_mib(guest, pod));
         pod.kill();
     }
 
@@ -96,9 +95,8 @@ pub fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
     number(guest, &format!("sed -n 's/^usage_usec //p' /sys/fs/cgroup/pods/{}/cpu.stat", pod.name))
 }
 
-/// In MiB. Before Linux 6.2, `VmRSS` leaves out what each thread has mapped most recently.
-fn by_page_tables(guest: &Guest, pod: &RunningPod, row: &str) -> f64 {
-    number(guest, &format!("awk '/^{row}:/ {{ print $2 }}' /proc/$(<{}/pid)/smaps_rollup", pod.folder)) / 1024.0
+fn anonymous_mib(guest: &Guest, pod: &RunningPod) -> f64 {
+    number(guest, &format!("awk '/^Anonymous:/ {{ print $2 }}' /proc/$(<{}/pid)/smaps_rollup", pod.folder)) / 1024.0
 }
 
 /// A pass opens descriptors and a thread for a moment, so each figure is the least of many looks.
@@ -108,7 +106,8 @@ pub fn footprint(guest: &Guest, pod: &RunningPod) -> Footprint {
         number(guest, &format!("cd /proc/$(<{}/pid); {looks} | sort -n | head -1", pod.folder))
     };
     Footprint {
-        resident_mib: least("[[ $(<status) =~ VmRSS:[^0-9]*([0-9]+) ]]; echo ${BASH_REMATCH[1]}") / 1024.0,
+        // Before Linux 6.2, `VmRSS` lags behind the page tables, by up to megabytes for each thread.
+        resident_mib: least("[[ $(<smaps_rollup) =~ Rss:[^0-9]*([0-9]+) ]]; echo ${BASH_REMATCH[1]}") / 1024.0,
         threads: least("set -- task/*; echo $#"),
         descriptors: least("set -- fd/*; echo $#"),
     }
