@@ -36,7 +36,7 @@ fn lint() -> Result<()> {
     step("check").run()?;
     // The product's own `unused_crate_dependencies` fails clippy above for a dependency that it does not use.
     eprintln!("== cargo deny");
-    let deny = tools::conda("cargo-deny", &["cargo-deny=0.19"])?.join("cargo-deny");
+    let deny = tools::cargo_program("cargo-deny", &["--version=0.19.9"])?;
     Command::new(deny).current_dir(workspace()).args(["--locked", "check", "licenses", "bans", "sources"]).run()?;
     eprintln!("== shellcheck");
     Command::new("shellcheck").args(scripts(workspace())?).run()
