@@ -63,6 +63,7 @@ fn locks_survive_a_restart_and_exports_change_without_one() {
     publish("\u{feff}/mnt/data 10.9.0.2(rw)\r\n\"/mnt/my files\" \\\\\r\n  client(rw)");
     server.wait_for("reloaded the exports: /mnt/data, /mnt/my files");
     site.round_trip("vers=3", "/mnt/my files", "/srv/more");
+    site.sh("ls -l /proc/$(<pods/nfs/pid)/fd").ok().prints("socket:").lacks("inotify");
     publish("/mnt/data *(rw)\n/mnt/gone *(rw)\n");
     server.wait_for("the exports stay as they were: /config/exports, line 2: /mnt/gone does not exist");
     site.round_trip("vers=4.2", "/mnt/my files", "/srv/more");

@@ -47,11 +47,16 @@ fn a_kerberos_export_admits_a_client_with_a_ticket_and_no_other() {
     guest.put("/etc/krb5.conf", KRB5_CONF);
     guest.sh(START_REALM).ok();
     let files = [ctr_volume("/etc/krb5.conf", "/etc/krb5.conf"), ctr_volume("/lab/server.keytab", "/etc/krb5.keytab")];
-    let server = serve_share(
-        &guest,
-        &format!("--read-only {}", files.join(" ")),
-        "--allow 10.0.2.15 --options sec=krb5:krb5i:krb5p",
-    );
+    let files = files.join(" ");
+
+    // The third-party image's variable asks for Kerberos too, although no export does.
+    let asked = serve_share(&guest, &format!("--env NFS_ENABLE_KERBEROS=1 {files}"), "--allow 10.0.2.15");
+    guest.sh("pgrep -x rpc.svcgssd").ok();
+    asked.signal("TERM");
+    asked.wait().ok();
+
+    let server =
+        serve_share(&guest, &format!("--read-only {files}"), "--allow 10.0.2.15 --options sec=krb5:krb5i:krb5p");
     guest.exec_in(&server, "nfsprep health").ok();
 
     let mount = |options: &str| format!("mount -t nfs -o retry=0,{options} node1:/srv/share /mnt");

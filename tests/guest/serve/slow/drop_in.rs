@@ -70,3 +70,18 @@ fn with_an_export_root_nfs3_clients_mount_the_root() {
     site.round_trip("vers=4.2", "/", "/srv/share");
     site.client("showmount -e --no-headers 10.9.0.1").is("/ client");
 }
+
+#[test]
+fn nfs3_clients_hear_of_a_restart_from_the_outgoing_port() {
+    let site = Site::new(Image::Debian12Nfs);
+    let pod = site.pod("nfs").env("NFS_PORT_STATD_OUT", "32766");
+    let server = start(&pod, SERVE);
+    site.hold_locks();
+    stop(&server);
+
+    // A rule with no target only counts.
+    site.sh("iptables -A OUTPUT -d 10.9.0.2 -p udp --sport 32766").ok();
+    start(&pod, SERVE);
+    site.locks_are_held();
+    site.sh("iptables -nvxL OUTPUT | grep -E '^ *[1-9].*spt:32766'").ok();
+}
