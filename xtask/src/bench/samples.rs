@@ -11,13 +11,9 @@ use super::RANDOMISATION;
 pub struct Samples(Vec<f64>);
 
 impl Samples {
-    /// Timed by the guest's own shell, so that SSH is not in the figure.
     pub fn take(&mut self, guest: &Guest, command: &str) {
-        let now = "${EPOCHREALTIME/./}";
-        let timed = format!(
-            "echo 2 >{RANDOMISATION}; start={now}; {command} >/dev/null; echo $(({now} - start)); echo 0 >{RANDOMISATION}"
-        );
-        self.add_seconds(number(guest, &timed) / 1e6);
+        let run = timed(&format!("{command} >/dev/null"));
+        self.add_seconds(number(guest, &format!("echo 2 >{RANDOMISATION}; {run}; echo 0 >{RANDOMISATION}")) / 1e6);
     }
 
     pub fn add_seconds(&mut self, seconds: f64) {
@@ -35,6 +31,12 @@ impl fmt::Display for Samples {
         let (least, most) = (self.0[0], self.0[self.0.len() - 1]);
         write!(out, "median {:.0} ms, from {least:.0} to {most:.0}, {} runs", self.median(), self.0.len())
     }
+}
+
+/// Runs `script` and prints its microseconds. The guest's own shell times it, so that SSH is not in the figure.
+pub fn timed(script: &str) -> String {
+    let now = "${EPOCHREALTIME/./}";
+    format!("start={now}; {script}; echo $(({now} - start))")
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use xtask::lab::{Site, on_the_client};
 
 use super::{SERVE, SERVING, baseline, pod};
-use crate::bench::samples::{Samples, number};
+use crate::bench::samples::{Samples, number, timed};
 use crate::bench::targets::Targets;
 
 const TURNS: usize = 5;
@@ -11,15 +11,12 @@ const TURNS: usize = 5;
 /// Seconds from `action` until the log has `text` and `path` is mounted. The wait starts no process.
 fn time(site: &Site, action: &str, text: &str, path: &str) -> f64 {
     let mount = on_the_client(&format!("mount -o retry=0,vers=3,nolock 10.9.0.1:{path} /mnt/once"));
-    let now = "${EPOCHREALTIME/./}";
-    let microseconds = number(
-        &site.guest,
-        &format!(
-            "exec 9<> <(:); : >log; start={now}; {action}
-             until [[ $(<log) == *'{text}'* ]]; do read -rt 0.05 -u 9 || true; done
-             {mount}; echo $(({now} - start))"
-        ),
-    );
+    let run = timed(&format!(
+        "{action}
+         until [[ $(<log) == *'{text}'* ]]; do read -rt 0.05 -u 9 || true; done
+         {mount}"
+    ));
+    let microseconds = number(&site.guest, &format!("exec 9<> <(:); : >log; {run}"));
     site.client("umount /mnt/once").ok();
     microseconds / 1e6
 }

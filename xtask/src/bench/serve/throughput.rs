@@ -4,7 +4,7 @@
 use xtask::lab::{Site, on_the_client};
 
 use super::{pod, serving};
-use crate::bench::samples::{Samples, number};
+use crate::bench::samples::{Samples, number, timed};
 use crate::bench::targets::Targets;
 
 const TURNS: usize = 15;
@@ -64,7 +64,5 @@ fn start_and_mount(site: &Site) {
 }
 
 fn time(site: &Site, server: &str, command: &str) -> f64 {
-    let now = "${EPOCHREALTIME/./}";
-    let timed = on_the_client(&format!("cd /mnt/{server}; start={now}; {command}; echo $(({now} - start))"));
-    number(&site.guest, &timed) / 1e6
+    number(&site.guest, &on_the_client(&format!("cd /mnt/{server}; {}", timed(command)))) / 1e6
 }
