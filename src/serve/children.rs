@@ -46,8 +46,13 @@ pub struct Child {
 }
 
 impl Child {
-    /// `on_line` gets each line that it prints.
-    pub fn spawn(path: &Path, arguments: &[String], on_line: impl Fn(&str) + Send + 'static) -> Result<Self> {
+    /// It keeps `held` open, as its standard input. `on_line` gets each line that it prints.
+    pub fn spawn(
+        path: &Path,
+        arguments: &[String],
+        held: File,
+        on_line: impl Fn(&str) + Send + 'static,
+    ) -> Result<Self> {
         let (output, input) = std::io::pipe()?;
         let last_lines = Arc::new(Mutex::new(VecDeque::new()));
         let kept = Arc::clone(&last_lines);
@@ -64,7 +69,8 @@ impl Child {
         })?;
         // Held across the start, so that no status is reaped before its child is known.
         let mut known = locked(&KNOWN);
-        let spawned = program::command(&view::host()?, path, arguments, &File::from(OwnedFd::from(input)))?.spawn();
+        let spawned =
+            program::command(&view::host()?, path, arguments, &File::from(OwnedFd::from(input)))?.stdin(held).spawn();
         let pid = Pid::from_raw(spawned.with_context(|| format!("starting {}", path.display()))?.id() as i32);
         known.insert(pid, None);
         Ok(Self { pid, last_lines, reader })

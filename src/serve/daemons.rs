@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::children::Child;
 use super::config::Config;
 use super::state::StateFolder;
-use super::view;
+use super::{kernel, view};
 use crate::adapters::rpc::{PORTMAPPER_PORT, Program};
 use crate::host::program;
 use crate::problem::Problem;
@@ -201,7 +201,7 @@ impl Daemon {
             tracing::info!("starting {} {}", self.program, arguments.join(" "));
         }
         let is_logged = config.debug || !self.is_chatty;
-        Child::spawn(&self.find()?, &arguments, move |line| {
+        Child::spawn(&self.find()?, &arguments, kernel::hold_on_the_mount()?, move |line| {
             let line = line.strip_prefix(self.program).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line);
             if is_logged && !NOISE.iter().any(|part| line.contains(part)) {
                 tracing::info!(daemon = self.name, "{}: {line}", self.name);

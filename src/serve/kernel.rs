@@ -58,6 +58,13 @@ pub fn owners_file() -> io::Result<File> {
     File::open(path("threads"))
 }
 
+/// For each daemon to keep open. When all are killed, the last to go unmounts nfsd, and the kernel calls rpcbind, statd
+/// and nfsdcld as it stops the threads. A dying process leaves its mounts before it closes its files, so it would wait
+/// for its own answer, for minutes. A mount that it has open goes only after all of its files.
+pub fn hold_on_the_mount() -> Result<File> {
+    File::open(MOUNT_POINT).with_context(|| format!("opening {MOUNT_POINT}"))
+}
+
 pub fn threads() -> Result<u32> {
     read("threads")?.parse().context("reading nfsd's threads")
 }

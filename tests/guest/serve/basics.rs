@@ -104,7 +104,8 @@ fn a_successor_takes_over_unnoticed_and_an_end_is_an_end() {
 
     // The old pod is still there, and holds nothing.
     new.kill();
-    site.guest.wait_until("! pgrep -x nfsd");
+    // lockd goes after nfsd's threads.
+    site.guest.wait_until(&format!("[ -z \"$({LISTENERS})\" ]"));
     stop(&old);
     site.nothing_is_left();
 }
@@ -130,4 +131,20 @@ fn the_threads_of_a_killed_server_are_adopted_be_it_ours_or_not() {
         carry_on(&site, &writers);
     }
     site.cold_starts().is("1");
+}
+
+#[test]
+fn a_killed_server_frees_its_ports_whichever_daemon_dies_last() {
+    let site = Site::new(Image::Debian13Nfs);
+    for name in ["rpcbind", "rpc.statd", "nfsdcld", "rpc.mountd"] {
+        let server = start(&site.pod("nfs"), &format!("{SERVE} --grace 10"));
+        site.round_trip("vers=3", "/mnt/data", "/srv/share");
+        // Outside the pod's cgroup it outlives the others, and so the last unmount of nfsd falls to it.
+        site.sh(&format!("echo {} | tee last /sys/fs/cgroup/cgroup.procs", daemon(&server, name))).ok();
+        server.kill();
+        site.sh("pgrep -x nfsd; kill -KILL $(<last)").ok();
+        site.guest.wait_until("[ ! -e /proc/$(<last) ] || dmesg | grep 'not responding'");
+        site.sh("dmesg | grep 'not responding'").exits(1);
+        site.nothing_is_left();
+    }
 }
