@@ -271,6 +271,8 @@ pub mod slow {
     fn cargo_installs_from_git() {
         // The install below overwrites what Cargo built for the other tests, so they take their copy first.
         xtask::lab::binary();
+        // Cargo takes a git checkout as never changing, so it would install its build of an earlier commit.
+        cargo().args(["clean", "--package=nfsprep", "--profile=lab", "--target", &AMD64.target()]).read().unwrap();
         let root = tempfile::tempdir().unwrap();
         // The tests' own profile, target and build folder, so that the dependencies are not built again.
         let mut install = cargo();
