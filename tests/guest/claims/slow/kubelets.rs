@@ -5,15 +5,6 @@ use xtask::lab::{ClaimPod, Cluster, Disturbance, Guest, Image, Lan, MovingServer
 use super::*;
 use crate::serve::MAKE_A_ROOT;
 
-/// One node, whose `/srv/disk` is for the server's claim.
-fn one_node(lan: &Lan) -> (Cluster, Guest) {
-    let (cluster, mut node) = (Cluster::start(), Guest::without_nfsprep(Image::Debian12Claims));
-    cluster.start_controllers_for_claims();
-    node.join(lan, 1);
-    cluster.join_with_a_pod_network(&node, 1, binary());
-    (cluster, node)
-}
-
 fn provide_the_disk(cluster: &Cluster) {
     cluster.provide_the_servers_disk(json!({"hostPath": {"path": "/srv/disk"}}));
 }
@@ -21,7 +12,7 @@ fn provide_the_disk(cluster: &Cluster) {
 #[test]
 fn pods_share_fill_grow_and_delete_a_claim_on_each_kind_of_disk() {
     let lan = Lan::start();
-    let (cluster, node) = &one_node(&lan);
+    let (cluster, node) = &Cluster::with_one_node(&lan);
     let with_kustomize = (claims_manual("apply -k"), claims_manual("delete -k manifests/claims\n"));
     let with_helm = (claims_manual("helm upgrade"), claims_manual("helm uninstall"));
     let narrowly =
@@ -84,7 +75,7 @@ fn pods_share_fill_grow_and_delete_a_claim_on_each_kind_of_disk() {
 #[test]
 fn the_netboot_deployment_boots_a_diskless_guest_from_a_claim() {
     let lan = Lan::start();
-    let (cluster, node) = &one_node(&lan);
+    let (cluster, node) = &Cluster::with_one_node(&lan);
     // On the root disk, so that the diskless guest's files can be hard links.
     node.sh("mkdir /srv/disk").ok();
     provide_the_disk(cluster);

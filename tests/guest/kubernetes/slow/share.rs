@@ -1,7 +1,7 @@
 //! The manual's share of a volume, on a real kubelet, with a client outside the cluster.
 
 use serde_json::json;
-use xtask::lab::{Cluster, Guest, Image, Lan, binary, claim};
+use xtask::lab::{Cluster, Guest, Image, Lan, claim};
 
 use crate::manual::blocks;
 
@@ -11,12 +11,10 @@ const AS_A_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 #[test]
 fn a_volume_is_shared_with_its_network_and_with_nobody_else() {
     let [with_helm, with_kustomize] = blocks("docs/share-volume.md");
-    let (lan, cluster) = (Lan::start(), Cluster::start());
-    let [mut node, mut client] = [Image::Debian12Claims, Image::Debian12Nfs].map(Guest::without_nfsprep);
-    cluster.start_controllers_for_claims();
-    node.join(&lan, 1);
+    let lan = Lan::start();
+    let (cluster, node) = Cluster::with_one_node(&lan);
+    let mut client = Guest::without_nfsprep(Image::Debian12Nfs);
     client.join(&lan, 4);
-    cluster.join_with_a_pod_network(&node, 1, binary());
     node.sh("install -d -m 777 /srv/media; mkdir /srv/disk; echo film >/srv/media/old").ok();
     cluster.apply(claim("media", "by-hand", "1Gi"));
     cluster.provide_volume("default", "media", "/srv/media");

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub use self::moves::{Disturbance, MovingServer, Stall};
 pub use self::nas::Nas;
 pub use self::pods::ClaimPod;
-use super::{Cluster, Guest, Outcome, sh_blocks};
+use super::{Cluster, Guest, Image, Lan, Outcome, binary, sh_blocks};
 
 const MANUAL: &str = include_str!("../../../../docs/claims.md");
 
@@ -60,6 +60,15 @@ impl Guest {
 }
 
 impl Cluster {
+    /// Starts a cluster that can bind claims, and its one node, which has the first address of `lan`.
+    pub fn with_one_node(lan: &Lan) -> (Self, Guest) {
+        let (cluster, mut node) = (Self::start(), Guest::without_nfsprep(Image::Debian12Claims));
+        cluster.start_controllers_for_claims();
+        node.join(lan, 1);
+        cluster.join_with_a_pod_network(&node, 1, binary());
+        (cluster, node)
+    }
+
     /// A volume for the server's own claim. `source` has the fields of its kind.
     #[track_caller]
     pub fn provide_the_servers_disk(&self, mut source: Value) {
