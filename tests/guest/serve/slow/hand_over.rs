@@ -101,7 +101,7 @@ fn whichever_side_is_killed_at_whichever_step_one_owner_remains() {
     let mut owner = start(&site.pod("first"), TAKE_OVER);
     site.hold_locks();
     let writers = site.start_writers();
-    let (mut cold_starts, mut killed) = (1, Vec::new());
+    let (mut killed, mut ended_the_threads) = (Vec::new(), Vec::new());
     for point in 1.. {
         let pod = site.pod(&format!("doomed{point}"));
         let doomed = pod.clone().env("NFSPREP_CRASH_AT", &point.to_string()).spawn(TAKE_OVER);
@@ -117,18 +117,21 @@ fn whichever_side_is_killed_at_whichever_step_one_owner_remains() {
             if owner.wait_until(&format!("{health} 2>&1 | grep -E '^ready|handed over'")).contains("handed over") {
                 site.guest.wait_until("! pgrep -x nfsd");
                 stop(&std::mem::replace(&mut owner, start(&pod, TAKE_OVER)));
-                cold_starts += 1;
+                ended_the_threads.push(killed.len());
             }
             killed.push("successor");
         }
         is_the_only_server(&site, &owner);
-        site.cold_starts().is(&cold_starts.to_string());
+        site.cold_starts().is(&(1 + ended_the_threads.len()).to_string());
         carry_on(&site, &writers);
     }
     for side in ["successor", "predecessor"] {
         assert!(killed.iter().filter(|killed| **killed == side).count() >= 4, "{killed:?}");
     }
-    assert_eq!(cold_starts, 2, "only a kill after the last step ends the threads");
+    // After its last step the successor has said that it serves. The predecessor retires only if it reads that while the
+    // successor still has the lock, so either outcome is right there.
+    let last_step = killed.iter().rposition(|killed| *killed == "successor").unwrap();
+    assert!(ended_the_threads.iter().all(|step| *step == last_step), "{ended_the_threads:?} of {killed:?}");
 }
 
 #[track_caller]
