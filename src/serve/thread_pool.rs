@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use procfs::{CurrentSI, KernelStats};
 
+use super::check::Findings;
 use super::config::ThreadLimits;
 use super::threads;
 use crate::adapters::nfsd::Control;
@@ -27,7 +28,16 @@ const MIN_IDLE_PERCENTAGE: u64 = 15;
 /// The thread that resizes nfsd's pool. It ends on drop.
 pub struct ThreadPool {
     _alive: Sender<()>,
-    a_disk_hangs: Arc<AtomicBool>,
+    symptoms: Arc<Symptoms>,
+}
+
+/// What the last health check found.
+#[derive(Default)]
+struct Symptoms {
+    a_disk_hangs: AtomicBool,
+    /// The kernel counts a connection only as it joins the queue. Once all of them wait there, the counters stand still,
+    /// and only an unanswered call shows the shortage. Each such call is used for one sample.
+    nfsd_was_silent: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,19 +52,22 @@ struct Sample {
 impl ThreadPool {
     pub fn start(control: &Control, limits: ThreadLimits, server_name: &str) -> Result<Self> {
         let (control, server_name) = (control.try_clone()?, server_name.to_owned());
-        let ((alive, dropped), a_disk_hangs) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
-        let hangs = Arc::clone(&a_disk_hangs);
+        let (alive, dropped) = mpsc::channel();
+        let pool = Self { _alive: alive, symptoms: Arc::default() };
+        let symptoms = Arc::clone(&pool.symptoms);
         let work = move || {
             let host = Host::resident(&Stop::never())?;
             let (mut last, mut last_shortage) = (Sample::take(&control)?, Instant::now());
             while dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 let Ok(now) = Sample::take(&control) else { continue };
                 let earlier = std::mem::replace(&mut last, now);
-                let wanted = if now.were_all_busy(&earlier) {
+                let nfsd_was_silent = symptoms.nfsd_was_silent.swap(false, Ordering::Relaxed);
+                let wanted = if nfsd_was_silent || now.were_all_busy(&earlier) {
                     last_shortage = Instant::now();
                     now.had_idle_processors(&earlier).then_some(Change::Grow)
                 } else {
-                    let may_shrink = last_shortage.elapsed() >= IDLE_BEFORE_SHRINKING && !hangs.load(Ordering::Relaxed);
+                    let a_disk_hangs = symptoms.a_disk_hangs.load(Ordering::Relaxed);
+                    let may_shrink = last_shortage.elapsed() >= IDLE_BEFORE_SHRINKING && !a_disk_hangs;
                     may_shrink.then_some(Change::Shrink { is_quiet: now.is_quiet(&earlier) })
                 };
                 match wanted.map(|change| change.make(&host, &control, limits, &server_name)) {
@@ -70,11 +83,12 @@ impl ThreadPool {
         };
         let warn = |error| tracing::warn!("the number of nfsd's threads stays fixed: {error:#}");
         std::thread::Builder::new().spawn(move || work().unwrap_or_else(warn)).context("starting a thread")?;
-        Ok(Self { _alive: alive, a_disk_hangs })
+        Ok(pool)
     }
 
-    pub fn note_whether_a_disk_hangs(&self, hangs: bool) {
-        self.a_disk_hangs.store(hangs, Ordering::Relaxed);
+    pub fn note_health_check(&self, findings: &Findings, a_disk_hangs: bool) {
+        self.symptoms.a_disk_hangs.store(a_disk_hangs, Ordering::Relaxed);
+        self.symptoms.nfsd_was_silent.store(findings.silent.contains(&"nfsd"), Ordering::Relaxed);
     }
 }
 

@@ -19,8 +19,12 @@ fn threads_are_added_while_a_disk_is_frozen_and_given_back_only_after_it() {
     let threads = || site.sh("pgrep -cx nfsd");
     threads().is("8");
 
-    site.sh("fsfreeze --freeze /srv/disks/frozen").ok();
+    // No thread is added while the processor is busy. By the time it is free, every connection waits in the kernel's queue.
+    site.sh("yes >/dev/null 2>&1 & fsfreeze --freeze /srv/disks/frozen").ok();
     site.client("for n in {1..32}; do (echo text 1<>/mnt/4/file$n) >/dev/null 2>&1 & done").ok();
+    server.wait_for("nfsd does not answer");
+    threads().is("8");
+    site.sh("pkill -x yes").ok();
     server.wait_until("[ $(pgrep -cx -r D nfsd) -ge 32 ]");
     writer.wait_for_progress();
     threads().is("40");
