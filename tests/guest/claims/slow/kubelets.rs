@@ -99,6 +99,7 @@ fn the_netboot_deployment_boots_a_diskless_guest_from_a_claim() {
 fn a_writer_keeps_its_lock_while_the_server_crashes_is_replaced_and_moves() {
     let mut server = MovingServer::start(binary());
     for disturbance in Disturbance::ALL {
+        println!("next: {disturbance:?}");
         server.inject_fault(disturbance);
     }
 }
