@@ -134,6 +134,27 @@ fn whichever_side_is_killed_at_whichever_step_one_owner_remains() {
     assert!(ended_the_threads.iter().all(|step| *step == last_step), "{ended_the_threads:?} of {killed:?}");
 }
 
+/// The test above reaches this order only by chance.
+#[test]
+fn a_successor_that_dies_after_its_predecessor_has_retired_starts_cold_and_keeps_the_locks() {
+    let site = Site::new(Image::Debian13Nfs);
+    let old = start(&site.pod("old"), TAKE_OVER);
+    site.hold_locks();
+    let writers = site.start_writers();
+    let pod = site.pod("new");
+    let new = start(&pod, TAKE_OVER);
+    old.wait_for("handed over");
+
+    new.kill();
+    site.guest.wait_until("! pgrep -x nfsd");
+    let new = start(&pod, TAKE_OVER);
+    site.health(&old, "").exits(3).prints("it has handed over");
+    stop(&old);
+    is_the_only_server(&site, &new);
+    site.cold_starts().is("2");
+    carry_on(&site, &writers);
+}
+
 #[track_caller]
 fn is_the_only_server(site: &Site, owner: &RunningPod) {
     site.wait_until_ready(owner);
