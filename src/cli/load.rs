@@ -26,10 +26,11 @@ pub struct Invocation {
 /// Reads the process's arguments and environment. Every error is a usage error, and may be a `clap::Error`.
 pub fn load() -> Result<Invocation> {
     let command = || Cli::command().mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
-    let command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
+    let whole_command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
+    let command = || without_other_subcommands(whole_command());
     let mut matches = command().mut_args(split_into_lines).try_get_matches().map_err(|error| match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-            help::tailor(command()).try_get_matches().err().unwrap_or(error)
+            help::tailor(whole_command()).try_get_matches().err().unwrap_or(error)
         }
         _ => shorten_quotes(error),
     })?;
@@ -62,6 +63,15 @@ pub fn load() -> Result<Invocation> {
         )
     );
     Ok(Invocation { cli, configured: file.jobs, warnings })
+}
+
+/// clap copies every setting into every subcommand. That takes more than half a MiB, which glibc would keep for as long
+/// as the process runs. So if the first argument names a subcommand, the others are left out.
+fn without_other_subcommands(command: Command) -> Command {
+    match std::env::args_os().nth(1).and_then(|name| command.find_subcommand(name)) {
+        Some(named) => Command::new("nfsprep").args(command.get_arguments()).subcommand(named),
+        None => command,
+    }
 }
 
 /// Only `watch` can use `--nfsd-mount hold`, so `apply` refuses it. Other commands treat it as `transient`, which
