@@ -43,8 +43,9 @@ impl InForce {
     pub fn flags(&self) -> Vec<String> {
         let defaults = Self::of(&flags_only().get_matches_from::<_, &str>([]));
         let given = self.0.iter().filter(|(key, values)| defaults.0.get(*key) != Some(values));
+        let is_switch = |key: &str| defaults.0.get(key).is_some_and(|default| default == &["false"]);
         let flag = |key: &str, value: &str| match value {
-            "true" => format!("--{key}"),
+            "true" if is_switch(key) => format!("--{key}"),
             _ => format!("--{key}={}", crate::input::quote(value)),
         };
         given.flat_map(|(key, values)| values.iter().map(|value| flag(key, value))).collect()
@@ -112,5 +113,11 @@ mod tests {
             settings.apply_command("load-nfsd", &[("stop-orphans", "true")]),
             "nfsprep apply load-nfsd --persist --state-dir='/my state' --stop-orphans"
         );
+    }
+
+    #[test]
+    fn only_a_switch_loses_its_value_true() {
+        let settings = Settings::with(&["--package=true", "--force=true"]);
+        assert_eq!(settings.in_force.flags(), ["--force", "--package=true"]);
     }
 }
