@@ -9,6 +9,7 @@ use super::daemons::{self, MOUNTD};
 use crate::adapters::nfsd::caches;
 use crate::adapters::rpc::{self, Endpoint, Program, Protocol, nfs4};
 
+const NFSD: &str = "nfsd";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The probe's source address. No real client uses it, so its entry in the kernel's cache can safely be expired.
 pub const PROBE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 78, 70, 83);
@@ -34,6 +35,12 @@ pub struct Findings {
     pub silent: Vec<&'static str>,
 }
 
+impl Findings {
+    pub fn nfsd_is_silent(&self) -> bool {
+        self.silent.contains(&NFSD)
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Call {
     Ping(Endpoint, Program, u32),
@@ -57,7 +64,7 @@ pub fn call_services(config: &Config, lockd_port: Option<u16>, looks_up_names: b
     }
     findings.faults.dedup();
     // With NFSv4 alone, mountd is probed through nfsd. If nfsd does not answer, that says nothing about mountd.
-    if findings.silent.contains(&"nfsd") && !config.has_v3() {
+    if findings.nfsd_is_silent() && !config.has_v3() {
         findings.silent.retain(|service| *service != MOUNTD.name);
     }
     findings
@@ -67,11 +74,11 @@ fn calls(config: &Config, lockd_port: Option<u16>, looks_up_names: bool) -> Vec<
     let nfs = local(config.ports.nfs);
     let mut calls = Vec::new();
     if config.has_v4() {
-        calls.push(("nfsd", Call::Ping(nfs, Program::NFS, 4)));
+        calls.push((NFSD, Call::Ping(nfs, Program::NFS, 4)));
     }
     if config.has_v3() {
-        calls.push(("nfsd", Call::Ping(nfs, Program::NFS, 3)));
-        calls.push(("nfsd", Call::Ping(Endpoint { protocol: Protocol::Udp, ..nfs }, Program::NFS, 3)));
+        calls.push((NFSD, Call::Ping(nfs, Program::NFS, 3)));
+        calls.push((NFSD, Call::Ping(Endpoint { protocol: Protocol::Udp, ..nfs }, Program::NFS, 3)));
         for (name, service) in daemons::services(config) {
             calls.push((name, Call::Ping(local((service.port)(config)), service.program, service.versions[0])));
         }

@@ -88,7 +88,7 @@ impl ThreadPool {
 
     pub fn note_health_check(&self, findings: &Findings, a_disk_hangs: bool) {
         self.symptoms.a_disk_hangs.store(a_disk_hangs, Ordering::Relaxed);
-        self.symptoms.nfsd_was_silent.store(findings.silent.contains(&"nfsd"), Ordering::Relaxed);
+        self.symptoms.nfsd_was_silent.store(findings.nfsd_is_silent(), Ordering::Relaxed);
     }
 }
 
