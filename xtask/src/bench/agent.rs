@@ -14,6 +14,7 @@ const ROLES: [(&str, &str, u16); 2] = [("client", "NFSClientReady", 9420), ("ser
 const IDLE: Duration = Duration::from_secs(720);
 const WARM_UP_PASSES: u32 = 100;
 const PASSES: u32 = 1000;
+const LOOKS: u32 = 40;
 /// The binary's own pages do not count: they are clean, and shared by every nfsprep on the node.
 const MOST_ANONYMOUS_MIB: f64 = 2.0;
 
@@ -97,19 +98,28 @@ pub fn cpu_microseconds(guest: &Guest, pod: &RunningPod) -> f64 {
 }
 
 fn anonymous_mib(guest: &Guest, pod: &RunningPod) -> f64 {
-    number(guest, &format!("awk '/^Anonymous:/ {{ print $2 }}' /proc/$(<{}/pid)/smaps_rollup", pod.folder)) / 1024.0
+    memory_mib(guest, pod, "Anonymous")
 }
 
-/// A pass opens descriptors and a thread for a moment, so each figure is the least of many looks.
+/// A pass opens descriptors and a thread for a moment, so each of those counts is the least of many looks.
 pub fn footprint(guest: &Guest, pod: &RunningPod) -> Footprint {
-    let least = |look: &str| {
-        let looks = format!("for _ in {{1..40}}; do {look}; sleep .01; done");
-        number(guest, &format!("cd /proc/$(<{}/pid); {looks} | sort -n | head -1", pod.folder))
-    };
+    let least = |look: &str| ranked_look(guest, pod, look, 1);
     Footprint {
-        // Before Linux 6.2, `VmRSS` lags behind the page tables, by up to megabytes for each thread.
-        resident_mib: least("[[ $(<smaps_rollup) =~ Rss:[^0-9]*([0-9]+) ]]; echo ${BASH_REMATCH[1]}") / 1024.0,
+        resident_mib: memory_mib(guest, pod, "Rss"),
         threads: least("set -- task/*; echo $#"),
         descriptors: least("set -- fd/*; echo $#"),
     }
+}
+
+/// From `smaps_rollup`, since before Linux 6.2 `VmRSS` lags behind the page tables by up to megabytes for each thread.
+/// It is the median of many looks: on Linux 6.1, a look at a busy process is now and then megabytes too low.
+fn memory_mib(guest: &Guest, pod: &RunningPod, field: &str) -> f64 {
+    let look = format!("[[ $(<smaps_rollup) =~ {field}:[^0-9]*([0-9]+) ]]; echo ${{BASH_REMATCH[1]}}");
+    ranked_look(guest, pod, &look, LOOKS / 2) / 1024.0
+}
+
+/// Runs `look` many times in the pod's folder of `/proc`. A `rank` of 1 gives the least number that it printed.
+fn ranked_look(guest: &Guest, pod: &RunningPod, look: &str, rank: u32) -> f64 {
+    let looks = format!("for _ in {{1..{LOOKS}}}; do {look}; sleep .01; done");
+    number(guest, &format!("cd /proc/$(<{}/pid); {looks} | sort -n | sed -n {rank}p", pod.folder))
 }
