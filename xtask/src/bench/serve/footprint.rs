@@ -80,11 +80,11 @@ pub fn idle_millicores(site: &Site, server: &RunningPod) -> f64 {
     (cpu_microseconds(&site.guest, server) - before) / IDLE.as_micros() as f64 * 1e3
 }
 
-/// A check has threads of its own for a moment, so this is the least of several looks.
+/// The median of several looks: a check has threads of its own for a moment, and on Linux 6.1 a look can be too low.
 fn proportional_mib(site: &Site, server: &RunningPod) -> f64 {
     let tables = format!("$(sed 's,.*,/proc/&/smaps_rollup,' /sys/fs/cgroup/pods/{}/cgroup.procs)", server.name);
     let look = format!("awk '/^Pss:/ {{ sum += $2 }} END {{ print sum }}' {tables}");
-    number(&site.guest, &format!("for _ in {{1..10}}; do {look}; sleep .4; done | sort -n | head -1")) / 1024.0
+    number(&site.guest, &format!("for _ in {{1..11}}; do {look}; sleep .4; done | sort -n | sed -n 6p")) / 1024.0
 }
 
 fn things(site: &Site) -> f64 {
