@@ -31,8 +31,10 @@ pub fn measure(site: &Site, targets: &mut Targets) {
         let listing = site.sh(LIST).ok().json();
         let clients = listing["clients"].as_array().expect("a list");
         let files = clients.iter().flat_map(|client| client["files"].as_array().expect("a list"));
-        let named = files.filter(|file| file["kind"] == "open" && file["path"].is_string()).count();
-        assert_eq!((clients.len(), named), (last, last * 100));
+        let opens = Vec::from_iter(files.filter(|file| file["kind"] == "open"));
+        assert_eq!((clients.len(), opens.len()), (last, last * 100), "the clients, and their open files");
+        let named = opens.iter().filter(|file| file["path"].is_string()).count();
+        assert_eq!(named, opens.len(), "the open files that have a path; the notes are {}", listing["notes"]);
         let mut times = Samples::default();
         (0..TURNS).for_each(|_| times.take(&site.guest, LIST));
         println!("clients, with {last} clients and {named} open files: {times}");
