@@ -90,9 +90,9 @@ impl Site {
     }
 
     #[track_caller]
-    pub fn is_refused(&self, options: &str, path: &str) {
+    pub fn is_refused(&self, options: &str, path: &str) -> Outcome {
         self.client(&format!("timeout -s KILL 100 mount -t nfs -o retry=0,{options} 10.9.0.1:{path} /mnt/once"))
-            .exits(32);
+            .exits(32)
     }
 
     /// Mounts `/mnt/data` at the client's `/mnt/3` and `/mnt/4`, and keeps a lock on each.

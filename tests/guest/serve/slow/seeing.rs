@@ -69,6 +69,7 @@ fn each_refusal_is_explained_once_and_the_mount_lines_work() {
     site.add_another_client();
     site.sh("mkdir -m777 /srv/share/{mine,theirs,private}").ok();
     site.guest.put("/lab/root/etc/exports", "/mnt/data/mine 10.9.0.0/24(rw)\n/mnt/data/theirs 10.8.0.0/24(rw)\n");
+    site.is_refused("vers=4.2", "/mnt/data/mine").prints("Connection refused");
     let server = start(&site.pod("nfs"), "nfsprep serve");
     server.wait_for("mount -t nfs");
     let line = site.sh(&format!("grep -o 'mount -t nfs .*/mine /mnt$' {}/stderr", server.folder)).ok().stdout;
@@ -77,13 +78,24 @@ fn each_refusal_is_explained_once_and_the_mount_lines_work() {
     server.log().lacks("refused");
 
     let count = |text: &str| site.sh(&format!("grep -cF {} {}/stderr", quote(text), server.folder));
-    for (options, path, explanation) in [
-        ("vers=4.2", "theirs", "10.9.0.2 for /mnt/data/theirs: it is not among the clients of /mnt/data/theirs"),
-        ("vers=3", "private", "10.9.0.2 for /mnt/data/private: that path is not exported"),
-        ("vers=4.2,noresvport", "mine", "10.9.0.2 for /mnt/data/mine: it calls from a port above 1023. Add `insecure`"),
+    // The client's words are those of the table in docs/troubleshooting.md.
+    for (options, path, client_says, explanation) in [
+        (
+            "vers=4.2",
+            "theirs",
+            "No such file or directory",
+            "10.9.0.2 for /mnt/data/theirs: it is not among the clients of /mnt/data/theirs",
+        ),
+        ("vers=3", "private", "access denied by server", "10.9.0.2 for /mnt/data/private: that path is not exported"),
+        (
+            "vers=4.2,noresvport",
+            "mine",
+            "Operation not permitted",
+            "10.9.0.2 for /mnt/data/mine: it calls from a port above 1023. Add `insecure`",
+        ),
     ] {
         for _ in 0..2 {
-            site.is_refused(options, &format!("/mnt/data/{path}"));
+            site.is_refused(options, &format!("/mnt/data/{path}")).prints(client_says);
             server.wait_for(explanation);
         }
         count(explanation).is("1");
