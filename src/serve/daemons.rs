@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::Sender;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 use super::children::Child;
 use super::config::Config;
-use super::inbox::Request;
 use super::mount_namespace;
 use super::mountd_log::{self, MountdMessage};
 use crate::adapters::nfsd::Control;
@@ -35,9 +34,11 @@ pub struct Launcher<'a> {
     pub host: &'a Host,
     pub control: &'a Control,
     pub config: &'a Config,
-    /// Carries mountd's log messages about clients to the server's thread.
-    pub requests: &'a Sender<Request>,
+    pub on_mountd_message: &'a MountdListener,
 }
+
+/// Gets mountd's log messages about clients, on the thread that reads them.
+pub type MountdListener = Arc<dyn Fn(MountdMessage) + Send + Sync>;
 
 pub struct Daemon {
     /// As in the log and the metrics.
@@ -217,20 +218,20 @@ impl Daemon {
     /// An exiting process leaves its mount namespace before it closes its files, so the kernel would wait minutes for
     /// an answer from that very process. A mount that the process has open is released only after all of its files.
     pub fn spawn(&'static self, launcher: &Launcher, state: &Path) -> Result<Child> {
-        let Launcher { host, control, config, requests } = *launcher;
+        let Launcher { host, control, config, on_mountd_message } = *launcher;
         let mut arguments = (self.arguments)(config, state);
         if config.debug {
             arguments.extend(words(self.debug_arguments));
             tracing::info!("starting {} {}", self.program, arguments.join(" "));
         }
-        let (debug, requests) = (config.debug, requests.clone());
+        let (debug, on_mountd_message) = (config.debug, Arc::clone(on_mountd_message));
         Child::spawn(host, &self.find(host)?, &arguments, control.open_root()?, move |line| {
             let line = line.strip_prefix(self.program).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(line);
             let message = mountd_log::parse(line).filter(|_| self.name == MOUNTD.name);
             // mountd's refusals are not logged here, since the server's thread logs its own explanation.
             let is_logged =
                 debug || !self.is_chatty && matches!(message, None | Some(MountdMessage::MountAllowed { .. }));
-            message.map(|message| requests.send(Request::MountdLogged(message)));
+            message.into_iter().for_each(&*on_mountd_message);
             if is_logged && !HARMLESS_LINES.iter().any(|part| line.contains(part)) {
                 tracing::info!(daemon = self.name, "{}: {line}", self.name);
             }

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use procfs::{CurrentSI, KernelStats};
 
-use super::check::Findings;
 use super::config::ThreadLimits;
 use super::threads;
 use crate::adapters::nfsd::Control;
@@ -86,9 +85,9 @@ impl ThreadPool {
         Ok(pool)
     }
 
-    pub fn note_health_check(&self, findings: &Findings, a_disk_hangs: bool) {
+    pub fn note_health_check(&self, nfsd_is_silent: bool, a_disk_hangs: bool) {
         self.symptoms.a_disk_hangs.store(a_disk_hangs, Ordering::Relaxed);
-        self.symptoms.nfsd_was_silent.store(findings.nfsd_is_silent(), Ordering::Relaxed);
+        self.symptoms.nfsd_was_silent.store(nfsd_is_silent, Ordering::Relaxed);
     }
 }
 

@@ -9,6 +9,7 @@ mod start_and_stop;
 mod supervise;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use anyhow::{Result, anyhow};
 use self::context::Server;
 pub use self::context::Shared;
 use super::config::Config;
-use super::daemons::{self, Launcher};
+use super::daemons::{self, Launcher, MountdListener};
 use super::disk_worker::DiskWorker;
 use super::exports::{Exports, Memory};
 use super::inbox::Request;
@@ -70,8 +71,10 @@ pub fn run(
     mount_namespace::enter()?;
     exports.install(host)?;
     let control = &mount_namespace::mount_nfsd(host)?;
+    let requests = shared.requests.clone();
+    let on_mountd_message: MountdListener = Arc::new(move |message| _ = requests.send(Request::MountdLogged(message)));
     let server = Server::new(
-        Launcher { host, control, config, requests: &shared.requests },
+        Launcher { host, control, config, on_mountd_message: &on_mountd_message },
         shared,
         state,
         exports,

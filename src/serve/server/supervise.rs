@@ -102,7 +102,7 @@ pub fn check(server: &mut Server) -> Vec<String> {
     let findings = running.check_services(server.exports.summary.matches_by_name);
     let a_disk_hangs = server.exports.has_hung_disk();
     running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
-    running.thread_pool.iter().for_each(|pool| pool.note_health_check(&findings, a_disk_hangs));
+    running.thread_pool.iter().for_each(|pool| pool.note_health_check(findings.nfsd_is_silent(), a_disk_hangs));
     remember_exports(server);
     count_traffic(server);
 
