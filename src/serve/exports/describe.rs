@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::follower::Exports;
 use super::status::Status;
+use super::traffic::Bytes;
 use super::volume::Volume;
 use crate::adapters::exports::{Export, clients};
 use crate::adapters::serve_socket::{AllowedClient, ExportDescription, ExportState, Place};
 use crate::problem::Problem;
-use crate::serve::traffic::Bytes;
 
 impl Exports {
     /// `bytes_of` gives the traffic of an export.

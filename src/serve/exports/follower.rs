@@ -29,8 +29,8 @@ use crate::adapters::nfsd::caches;
 use crate::adapters::nfsd::open_files::Holders;
 use crate::host::{Host, disks};
 use crate::problem::Problem;
-use crate::serve::disk_worker::{DiskQueue, DiskWorker};
-use crate::serve::mount_namespace::EXPORT_ROOT;
+use crate::serve::sys::disk_worker::{DiskQueue, DiskWorker};
+use crate::serve::sys::mount_namespace::EXPORT_ROOT;
 
 const FILE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A disk may have to spin up, and a name server to time out.

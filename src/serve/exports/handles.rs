@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::volume::Volume;
 use crate::adapters::nfsd::caches::CachedExport;
-use crate::serve::mount_namespace::EXPORT_ROOT;
+use crate::serve::sys::mount_namespace::EXPORT_ROOT;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -22,6 +22,7 @@ mod summary;
 mod survey;
 mod table;
 pub mod tasks;
+pub mod traffic;
 mod tree;
 mod volume;
 mod wanted;

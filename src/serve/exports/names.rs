@@ -12,8 +12,8 @@ use futures_util::{StreamExt, stream};
 
 use crate::adapters::resolver;
 use crate::host::{Host, program};
-use crate::serve::children::Child;
-use crate::serve::wait;
+use crate::serve::sys::children::Child;
+use crate::serve::sys::wait;
 use crate::stop::Stop;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(3);

@@ -9,7 +9,7 @@ use super::tasks::{EXPORTS_D, ExportsFile, FileOrigin, ReadFiles};
 use crate::adapters::exports::{self, Export, Parsed, words};
 use crate::host::{Host, files};
 use crate::problem::Problem;
-use crate::serve::disk_worker::Task;
+use crate::serve::sys::disk_worker::Task;
 use crate::settings::ServeSettings;
 use crate::stop::Stop;
 

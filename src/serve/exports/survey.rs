@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::mount_tables::MountTables;
 use super::tasks::{Inspect, Inspection, Probe, Verdict, WriteProbe};
 use super::volume::{Space, Volume};
-use crate::serve::disk_worker::{DiskWorker, Pending, Task};
+use crate::serve::sys::disk_worker::{DiskWorker, Pending, Task};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Few enough that one task ends well within `PROBE_TIMEOUT`.

@@ -10,7 +10,7 @@ use super::handles;
 use super::status::Status;
 use super::wanted::Wanted;
 use crate::adapters::exports::{self, Export};
-use crate::serve::mount_namespace::TABLES;
+use crate::serve::sys::mount_namespace::TABLES;
 
 /// While a client has an export whose `mountpoint` is not mounted, mountd reports none of its file handles as stale. It
 /// leaves the kernel's upcall unanswered, and the client waits.

@@ -11,7 +11,7 @@ use super::volume::{self, Fingerprint, Identity, Space, Volume};
 use crate::host::{Host, disks, files, mounts};
 use crate::input;
 use crate::problem::{Problem, SerializedProblem};
-use crate::serve::disk_worker::Task;
+use crate::serve::sys::disk_worker::Task;
 
 /// Where ZFS, Cockpit and others put their exports.
 pub const EXPORTS_D: &str = "/etc/exports.d";

@@ -15,7 +15,7 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind, mount_chang
 
 use super::volume::{Identity, Volume};
 use crate::problem::Problem;
-use crate::serve::mount_namespace::{self, EXPORT_ROOT};
+use crate::serve::sys::mount_namespace::{self, EXPORT_ROOT};
 
 /// Restoring an inode number takes a `mkdir` and an `rmdir` for each lower number, so higher ones are not restored.
 const HIGHEST_INODE_NUMBER: u64 = 200_000;

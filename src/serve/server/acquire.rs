@@ -8,9 +8,9 @@ use super::context::Server;
 use crate::adapters::nfsd::Role;
 use crate::adapters::serve_socket::ControlConnection;
 use crate::serve::daemons::Launcher;
+use crate::serve::handover::ownership::{Attempt, LOCK_TIMEOUT, Ownership};
+use crate::serve::handover::predecessor::Predecessor;
 use crate::serve::lifecycle::{Event, State, YieldStage};
-use crate::serve::ownership::{Attempt, LOCK_TIMEOUT, Ownership};
-use crate::serve::predecessor::Predecessor;
 use crate::serve::state::Record;
 
 /// One try for the lock, by a `serve` that has not served yet.

@@ -13,10 +13,10 @@ use crate::adapters::rpc::nlm;
 use crate::adapters::serve_socket::{Description, Warning};
 use crate::adapters::{addresses, tcp_connections};
 use crate::host::Host;
-use crate::serve::daemons::Launcher;
-use crate::serve::inbox::Command;
-use crate::serve::mount_namespace::TABLES;
-use crate::serve::{check, moves};
+use crate::serve::control::inbox::Command;
+use crate::serve::daemons::{Launcher, check};
+use crate::serve::recovery::moves;
+use crate::serve::sys::mount_namespace::TABLES;
 
 pub fn describe(server: &mut Server) -> Description {
     let Launcher { host, config, .. } = server.launcher;

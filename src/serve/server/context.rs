@@ -6,19 +6,19 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
+use super::running::Running;
 use crate::adapters::tcp_connections::ClosedConnections;
+use crate::serve::control::inbox::Request;
+use crate::serve::control::refusals::Refusals;
+use crate::serve::control::status::Status;
 use crate::serve::daemons::Launcher;
 use crate::serve::exports::Exports;
-use crate::serve::inbox::Request;
-use crate::serve::kernel_changes::KernelChanges;
-use crate::serve::ownership::Ownership;
-use crate::serve::predecessor::Predecessor;
-use crate::serve::refusals::Refusals;
-use crate::serve::running::Running;
+use crate::serve::exports::traffic::Traffic;
+use crate::serve::handover::ownership::Ownership;
+use crate::serve::handover::predecessor::Predecessor;
+use crate::serve::handover::successors::Successors;
+use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::state::StateFolder;
-use crate::serve::status::Status;
-use crate::serve::successors::Successors;
-use crate::serve::traffic::Traffic;
 use crate::stop::Stop;
 
 /// What the main thread and the server's thread share.

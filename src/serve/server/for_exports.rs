@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::running::{Running, holders};
 use crate::adapters::nfsd::open_files::Holders;
 use crate::adapters::nfsd::{caches, statistics};
 use crate::serve::daemons::{self, Daemon};
 use crate::serve::exports::Kernel;
-use crate::serve::running::{Running, holders};
+use crate::serve::exports::traffic::Traffic;
+use crate::serve::nfsd::threads;
 use crate::serve::state::StateFolder;
-use crate::serve::threads;
-use crate::serve::traffic::Traffic;
 
 pub struct RunningKernel<'a, 'b> {
     pub running: &'b mut Running<'a>,

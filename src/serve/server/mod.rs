@@ -5,6 +5,7 @@ mod acquire;
 mod answer;
 mod context;
 mod for_exports;
+mod running;
 mod start_and_stop;
 mod supervise;
 
@@ -17,17 +18,18 @@ use anyhow::{Result, anyhow};
 
 use self::context::Server;
 pub use self::context::Shared;
-use super::config::Config;
-use super::daemons::{self, Launcher, MountdListener};
-use super::disk_worker::DiskWorker;
-use super::exports::{Exports, Memory};
-use super::inbox::Request;
-use super::lifecycle::{self, Action, Event, State, StopMode};
-use super::state::{Record, StateFolder};
-use super::{children, linger, mount_namespace, pod};
 use crate::adapters::nfsd;
 use crate::crash;
 use crate::host::Host;
+use crate::serve::config::Config;
+use crate::serve::control::inbox::Request;
+use crate::serve::daemons::{self, Launcher, MountdListener};
+use crate::serve::exports::{Exports, Memory};
+use crate::serve::handover::{linger, pod};
+use crate::serve::lifecycle::{self, Action, Event, State, StopMode};
+use crate::serve::state::{Record, StateFolder};
+use crate::serve::sys::disk_worker::DiskWorker;
+use crate::serve::sys::{children, mount_namespace};
 
 /// The poll interval while waiting for a lock or a peer.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);

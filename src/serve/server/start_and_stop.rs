@@ -5,17 +5,21 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::context::Server;
+use super::running::{self, Running};
 use super::supervise;
 use crate::adapters::nfsd::{Versions, other_daemons, tracking};
 use crate::adapters::tcp_connections::ClosedConnections;
 use crate::crash;
-use crate::serve::daemons::{self, Launcher};
-use crate::serve::kernel_changes::KernelChanges;
-use crate::serve::left_locks::LeftLocks;
+use crate::serve::control::mount_lines;
+use crate::serve::daemons::{self, Launcher, ports};
+use crate::serve::handover::linger;
 use crate::serve::lifecycle::{Event, StartMode, State, StopReason, Threads};
-use crate::serve::running::{self, Running};
+use crate::serve::nfsd::kernel_changes::KernelChanges;
+use crate::serve::nfsd::left_locks::LeftLocks;
+use crate::serve::nfsd::threads;
+use crate::serve::recovery::moves;
 use crate::serve::state::Record;
-use crate::serve::{linger, mount_lines, mount_namespace, moves, ports, threads, wait};
+use crate::serve::sys::{mount_namespace, wait};
 
 /// How long a successor gives its services to answer. It must be done before its predecessor gives up on it.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(15);

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::context::Server;
 use super::for_exports::RunningKernel;
+use super::running;
 use crate::adapters::nfsd::statistics;
 use crate::adapters::serve_socket::ExportDescription;
 use crate::adapters::tcp_connections::{self, ClosedConnections};
 use crate::serve::daemons::Launcher;
 use crate::serve::exports::{Memory, Reload};
-use crate::serve::figures::Figures;
+use crate::serve::handover::linger;
 use crate::serve::lifecycle::{Event, StopReason};
-use crate::serve::linger;
-use crate::serve::running;
+use crate::serve::nfsd::figures::Figures;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// How often the exports files and the mounts are polled.

@@ -19,12 +19,12 @@ use serde::de::DeserializeOwned;
 
 pub use self::record::Record;
 use self::tasks::{DAEMON_FOLDERS, Files, LOCK_FILE, LOCK_HOLDERS, Locate, Location, STATD_COUNTER};
-use super::config::Config;
-use super::disk_worker::{DiskQueue, DiskWorker, Task};
-use super::{mount_namespace, wait};
 use crate::adapters::statd::{self, MonitoredHost};
 use crate::host::{Host, files};
 use crate::problem::Problem;
+use crate::serve::config::Config;
+use crate::serve::sys::disk_worker::{DiskQueue, DiskWorker, Task};
+use crate::serve::sys::{mount_namespace, wait};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer for a cold start: no client is waiting for this server yet, and a disk may have to spin up.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::serve::config::{Config, Ports};
-use crate::serve::ports;
+use crate::serve::daemons::ports;
 
 const MAX_RETIRED: usize = 32;
 

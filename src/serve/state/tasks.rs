@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::adapters::fstab;
 use crate::host::{Host, disks, files, mounts};
-use crate::serve::disk_worker::Task;
+use crate::serve::sys::disk_worker::Task;
 
 pub const LOCK_FILE: &str = "serve.lock";
 /// statd's lists of the clients that hold locks, and of those that have yet to be notified of a restart.

@@ -1,0 +1,22 @@
+//! Every task that the disk worker can run.
+
+use crate::serve::exports::tasks as exports;
+use crate::serve::recovery::moves::tasks as moves;
+use crate::serve::state::tasks as state;
+use crate::serve::sys::disk_worker::{Handler, handler};
+
+pub static HANDLERS: &[Handler] = &[
+    handler::<exports::Inspect>(),
+    handler::<exports::Probe>(),
+    handler::<exports::WriteProbe>(),
+    handler::<exports::StampFiles>(),
+    handler::<exports::ReadFiles>(),
+    handler::<moves::ReadLists>(),
+    handler::<moves::SaveList>(),
+    handler::<state::Locate>(),
+    handler::<state::Create>(),
+    handler::<state::ReadFiles>(),
+    handler::<state::WriteFiles>(),
+    handler::<state::Probe>(),
+    handler::<state::ProbeNearest>(),
+];

@@ -1,0 +1,4 @@
+//! Gets clients their locks and their connections back, after a cold start or a move.
+
+pub mod moves;
+pub mod reclaim;

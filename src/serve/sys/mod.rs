@@ -1,0 +1,6 @@
+//! What the server needs of the operating system: timeouts, children, its own mounts, and a process for disk I/O.
+
+pub mod children;
+pub mod disk_worker;
+pub mod mount_namespace;
+pub mod wait;
