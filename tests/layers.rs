@@ -18,6 +18,22 @@ const LAYERS: [&[&str]; 10] = [
     &["host"],
 ];
 
+/// The folders of `src/serve`. Each uses only those before it.
+const FOLDERS_OF_SERVE: [&str; 12] = [
+    "sys",
+    "lifecycle",
+    "exports",
+    "config",
+    "nfsd",
+    "daemons",
+    "state",
+    "recovery",
+    "handover",
+    "control",
+    "server",
+    "commands",
+];
+
 type Module = Vec<String>;
 type Modules = BTreeMap<Module, String>;
 
@@ -99,6 +115,22 @@ fn no_module_imports_one_above_it() {
     for (module, imported) in imports("src") {
         let is_above = |other: &&Module| layer(other).zip(layer(&module)).is_some_and(|(its, own)| its < own);
         upward.extend(imported.iter().filter(is_above).map(|it| format!("{} -> {}", module.join("::"), it.join("::"))));
+    }
+    assert_eq!(upward, [""; 0]);
+}
+
+#[test]
+fn each_folder_of_serve_imports_only_those_before_it() {
+    let place = |module: &Module| {
+        let name = module.get(1).filter(|_| module[0] == "serve")?;
+        let place = FOLDERS_OF_SERVE.iter().position(|folder| folder == name);
+        Some(place.unwrap_or_else(|| panic!("serve::{name} has no place in the order")))
+    };
+    let mut upward = Vec::new();
+    for (module, imported) in imports("src") {
+        let Some(own) = place(&module) else { continue };
+        let is_later = |other: &&Module| other[0] == "serve" && place(other).is_none_or(|its| its > own);
+        upward.extend(imported.iter().filter(is_later).map(|it| format!("{} -> {}", module.join("::"), it.join("::"))));
     }
     assert_eq!(upward, [""; 0]);
 }
