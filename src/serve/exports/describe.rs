@@ -1,6 +1,5 @@
 //! Read-only queries on `Exports`.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -63,12 +62,6 @@ impl Exports {
             .iter()
             .filter_map(|(path, folder)| Some(place(path.clone(), self.survey.volume(folder)?)));
         own.chain(inner).collect()
-    }
-
-    /// The devices of the served file systems, as `MAJOR:MINOR`. `None` while any export waits, since its device is
-    /// unknown.
-    pub fn devices(&self) -> Option<BTreeSet<String>> {
-        (!self.summary.has_waiting).then(|| self.places().into_iter().map(|place| place.device).collect())
     }
 
     /// The served paths, formatted for the log.

@@ -105,6 +105,9 @@ pub struct Exports {
     pub summary: Summary,
     /// Goes up whenever an export may have changed.
     pub generation: u64,
+    pub has_loaded_memory: bool,
+    pub next_poll: Instant,
+    pub reload_is_requested: bool,
 }
 
 impl Exports {
@@ -146,6 +149,9 @@ impl Exports {
             logged_warnings: Vec::new(),
             summary: Summary::default(),
             generation: 0,
+            has_loaded_memory: false,
+            next_poll: Instant::now(),
+            reload_is_requested: false,
         };
         if let Some(refusal) = exports.read_files(host, START_TIMEOUT)?.into_iter().next() {
             bail!(refusal);
@@ -163,6 +169,14 @@ impl Exports {
         }
         (exports.statuses, exports.has_servable_folder) = (outcome.statuses, outcome.has_servable_folder);
         Ok(exports)
+    }
+
+    pub fn request_reload(&mut self) {
+        self.reload_is_requested = true;
+    }
+
+    pub fn next_turn(&self) -> Option<Instant> {
+        Some(self.next_poll)
     }
 
     /// Fails if nothing can be served, and nothing ever was.

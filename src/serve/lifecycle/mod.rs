@@ -87,7 +87,6 @@ pub enum StopReason {
     Requested,
     /// The threads differ from the settings in something that only a cold start can change.
     OtherSettings(String),
-    FormerExportIsHeld,
     /// Something else stopped the threads. Only their listeners and settings are left.
     StoppedFromOutside,
     /// The cold start that started the threads has failed.
@@ -372,7 +371,6 @@ impl fmt::Display for StopReason {
         f.write_str(match self {
             Self::Requested => "a signal asked for that",
             Self::OtherSettings(difference) => difference,
-            Self::FormerExportIsHeld => "clients hold files open on a volume that is no longer exported",
             Self::StoppedFromOutside => "something else has stopped them",
             Self::FailedStart => "their start has failed",
             Self::DaemonFailedAndNoHolder => "a daemon keeps failing, and nothing would keep them for the next serve",

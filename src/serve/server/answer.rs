@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::context::Server;
-use super::for_exports::RunningKernel;
+use super::for_exports::{self, RunningKernel};
 use super::supervise;
 use crate::adapters::rpc::nlm;
 use crate::adapters::serve_socket::{Description, Warning};
@@ -25,8 +25,7 @@ pub fn describe(server: &mut Server) -> Description {
     }
     supervise::count_traffic(server);
     let holders = server.state.lock_holders(host).unwrap_or_default();
-    let (exports, places) =
-        (supervise::describe_exports(server, server.exports.wanted.keys()), server.exports.places());
+    let (exports, places) = (for_exports::describe(server, server.exports.wanted.keys()), server.exports.places());
     let risks = server.state.location().map(|state| moves::risks(&exports, &places, &state)).unwrap_or_default();
     Description {
         is_owner: true,

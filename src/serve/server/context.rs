@@ -40,8 +40,6 @@ pub struct Server<'a> {
     pub state: StateFolder,
     pub ownership: Option<Ownership>,
     pub kernel_changes: KernelChanges,
-    /// Whether the exports' `Memory` has been loaded from the state folder.
-    pub has_loaded_memory: bool,
     /// Why the last action failed.
     pub error: Option<anyhow::Error>,
 
@@ -53,8 +51,6 @@ pub struct Server<'a> {
     pub successors: Successors,
 
     pub next_check: Instant,
-    pub next_poll: Instant,
-    pub reload_is_requested: bool,
     pub traffic: Traffic,
     pub refusals: Refusals,
     /// Reports closed TCP connections. `None` until the server serves, and where the kernel cannot report them.
@@ -68,7 +64,6 @@ impl<'a> Server<'a> {
         state: StateFolder,
         exports: Exports,
         pod: Option<String>,
-        has_loaded_memory: bool,
     ) -> Self {
         Self {
             launcher,
@@ -79,15 +74,12 @@ impl<'a> Server<'a> {
             state,
             ownership: None,
             kernel_changes: KernelChanges::default(),
-            has_loaded_memory,
             error: None,
             predecessor: None,
             successor_role: None,
             refused_since: None,
             successors: Successors::default(),
             next_check: Instant::now(),
-            next_poll: Instant::now(),
-            reload_is_requested: false,
             traffic: Traffic::default(),
             refusals: Refusals::default(),
             ended_connections: None,

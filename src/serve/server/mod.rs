@@ -24,7 +24,6 @@ use crate::host::Host;
 use crate::serve::config::Config;
 use crate::serve::control::inbox::Request;
 use crate::serve::daemons::{self, Launcher, MountdListener};
-use crate::serve::exports::{Exports, Memory};
 use crate::serve::handover::{linger, pod};
 use crate::serve::lifecycle::{self, Action, Event, State, StopMode};
 use crate::serve::state::{Record, StateFolder};
@@ -47,16 +46,7 @@ pub fn run(
     let (pod, worker) = (pod::identity(host)?, DiskWorker::start()?);
     let threads_may_run = nfsd::may_have_threads(host)?;
     let mut state = StateFolder::find(host, config, &worker, threads_may_run);
-    let memory = state.read::<Memory>(Memory::FILE).ok();
-    let has_loaded_memory = memory.is_some();
-    let mut exports = Exports::load(
-        host,
-        &config.source,
-        config.export_rules(),
-        &worker,
-        memory.unwrap_or_default(),
-        config.take_over,
-    )?;
+    let mut exports = for_exports::load(host, config, &worker, &mut state, shared)?;
     exports.ensure_something_to_serve()?;
     if !threads_may_run {
         state.ensure_disk_is_mounted(|folder| exports.has_waiting_export_in(folder))?;
@@ -81,7 +71,6 @@ pub fn run(
         state,
         exports,
         pod,
-        has_loaded_memory,
     );
     EventLoop { server, inbox, state: State::Starting, since: Instant::now(), events: [Event::Prepared].into() }.run()
 }
@@ -234,7 +223,7 @@ impl EventLoop<'_> {
             match request {
                 Request::Wake => {}
                 Request::Check => self.server.next_check = Instant::now(),
-                Request::Reload => self.server.reload_is_requested = true,
+                Request::Reload => self.server.exports.request_reload(),
                 Request::Stop(mode) => self.events.push_back(Event::StopRequested(self.effective_stop_mode(mode))),
                 Request::HandOver(connection) => self.server.successors.add(connection),
                 Request::MountdLogged(message) => {

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use crate::adapters::lockd;
 use crate::adapters::nfsd::caches;
-use crate::adapters::nfsd::open_files::{self, Holders};
 use crate::crash;
 use crate::serve::config::ThreadLimits;
 use crate::serve::daemons::check::{self, Findings};
@@ -197,10 +196,4 @@ impl<'a> Running<'a> {
         self.supervisor.end(|daemon| [daemons::STATD.name, daemons::MOUNTD.name].contains(&daemon.name));
         self.supervisor.thaw();
     }
-}
-
-pub fn holders(launcher: &Launcher, state: &mut StateFolder) -> Holders {
-    let has_v3_locks = state.may_have_lock_holders(launcher.host);
-    let found = open_files::holders(launcher.host, launcher.control, has_v3_locks);
-    found.map_err(|error| tracing::warn!("cannot tell which files clients hold: {error:#}")).unwrap_or_default()
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::context::Server;
-use super::running::{self, Running};
-use super::supervise;
+use super::running::Running;
+use super::{for_exports, supervise};
 use crate::adapters::nfsd::{Versions, other_daemons, tracking};
 use crate::adapters::tcp_connections::ClosedConnections;
 use crate::crash;
@@ -62,9 +62,7 @@ fn obstacle_to_adoption(server: &mut Server, last: &Record) -> Result<Option<Sto
     if config.has_v3() && last.ports.is_some_and(|ports| ports.lockd != config.ports.lockd) {
         return Ok(Some(StopReason::OtherSettings("lockd's port has changed".to_owned())));
     }
-    let Some(served) = server.exports.devices() else { return Ok(None) };
-    let holders = running::holders(&server.launcher, &mut server.state);
-    Ok(holders.keys().any(|device| !served.contains(device)).then_some(StopReason::FormerExportIsHeld))
+    Ok(None)
 }
 
 pub fn start(server: &mut Server, mode: StartMode) -> Result<Event> {
@@ -104,7 +102,7 @@ pub fn announce(server: &mut Server) {
     if let Some(error) = server.error.take() {
         tracing::warn!("{error:#}");
     }
-    supervise::remember_exports(server);
+    for_exports::remember(server);
     server.ended_connections = ClosedConnections::watch(host, config.ports.nfs).ok();
     linger::arrange(host, control, config, &server.kernel_changes);
     server.shared.status.send_modify(|status| {

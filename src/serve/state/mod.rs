@@ -191,11 +191,15 @@ impl StateFolder {
 
     /// A file that is missing, damaged or of a later format reads as the default: nothing in one is needed to serve.
     pub fn read<T: DeserializeOwned + Default>(&mut self, name: &'static str) -> Result<T> {
-        let bytes = match self.unwritten.get(name) {
-            Some(text) => text.clone().into_bytes(),
-            None => self.read_files(&[name])?.remove(name).unwrap_or_default(),
-        };
-        Ok(format::decode(&bytes))
+        Ok(format::decode(&self.read_bytes(name)?.unwrap_or_default()))
+    }
+
+    /// `None` if there is no such file.
+    pub fn read_bytes(&mut self, name: &'static str) -> Result<Option<Vec<u8>>> {
+        match self.unwritten.get(name) {
+            Some(text) => Ok(Some(text.clone().into_bytes())),
+            None => Ok(self.read_files(&[name])?.remove(name)),
+        }
     }
 
     /// Writes the file now, or queues it until the folder works again.
