@@ -13,11 +13,10 @@ use crate::backoff::Backoff;
 use crate::problem::Problem;
 use crate::serve::daemons::{self, Daemon, Launcher};
 use crate::serve::sys::children::Child;
-use crate::serve::sys::wait;
+use crate::serve::sys::{clock, wait};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
-const START_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A daemon that is merely busy answers within this.
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(8);
 /// The timeout for a daemon that still uses CPU time, as mountd does when it loads or lists thousands of exports.
@@ -106,7 +105,7 @@ impl<'a> Supervisor<'a> {
             if is_complete {
                 return Ok(());
             }
-            std::thread::sleep(START_POLL_INTERVAL);
+            std::thread::sleep(clock::DAEMON_START);
         }
     }
 
@@ -137,7 +136,7 @@ impl<'a> Supervisor<'a> {
 
     /// When [`Self::restart_exited`] next has something to do, other than for a daemon that ends.
     pub fn next_turn(&self) -> Option<Instant> {
-        let soon = Instant::now() + START_POLL_INTERVAL;
+        let soon = Instant::now() + clock::DAEMON_START;
         self.slots.iter().filter(|slot| !slot.has_started).map(|slot| slot.start.max(soon)).min()
     }
 

@@ -12,10 +12,10 @@ use anyhow::{Context, Result};
 use crate::adapters::nfsd::caches::GroupUpcalls;
 use crate::adapters::nfsd::release::Release;
 use crate::host::{Host, files, preflight};
+use crate::serve::sys::clock;
 use crate::stop::Stop;
 
 const UPCALL_WINDOW: Duration = Duration::from_secs(32);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const KERNEL_IGNORES_READERS: Release = Release(5, 4, 0);
 
 /// The thread that answers the upcalls. It ends by itself, or on drop.
@@ -55,7 +55,7 @@ fn answer(dropped: &Receiver<()>) -> Result<()> {
                 last_answer = Instant::now();
             }
         }
-        if dropped.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+        if dropped.recv_timeout(clock::LEFTOVER_GROUPS) != Err(RecvTimeoutError::Timeout) {
             return Ok(());
         }
     }

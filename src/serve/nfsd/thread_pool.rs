@@ -16,9 +16,9 @@ use crate::adapters::nfsd::Control;
 use crate::adapters::nfsd::statistics::{self, Queueing};
 use crate::host::{Host, preflight, process};
 use crate::serve::config::ThreadLimits;
+use crate::serve::sys::clock;
 use crate::stop::Stop;
 
-const INTERVAL: Duration = Duration::from_millis(500);
 /// How long there must have been enough threads before any is removed.
 const IDLE_BEFORE_SHRINKING: Duration = Duration::from_secs(60);
 /// Below this share of idle processor time, more threads would only wait for a processor.
@@ -57,7 +57,7 @@ impl ThreadPool {
         let work = move || {
             let host = Host::resident(&Stop::never())?;
             let (mut last, mut last_shortage) = (Sample::take(&control)?, Instant::now());
-            while dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            while dropped.recv_timeout(clock::THREAD_POOL) == Err(RecvTimeoutError::Timeout) {
                 let Ok(now) = Sample::take(&control) else { continue };
                 let earlier = std::mem::replace(&mut last, now);
                 let nfsd_was_silent = symptoms.nfsd_was_silent.swap(false, Ordering::Relaxed);

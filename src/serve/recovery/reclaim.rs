@@ -20,13 +20,12 @@ use crate::host::Host;
 use crate::serve::nfsd::threads;
 use crate::serve::state::StateFolder;
 use crate::serve::state::tasks::{LOCK_HOLDERS, STATD_COUNTER};
-use crate::serve::sys::wait;
+use crate::serve::sys::{clock, wait};
 use crate::stop::Stop;
 
 /// How long a cold start waits for the addresses that clients have mounted. The grace period starts with the threads
 /// and cannot be extended, and a cluster manager may add the address after it starts the server.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 const CONCURRENT_NOTICES: usize = 128;
 /// How many source addresses to try for a client whose mounted address is unknown, as over UDP.
 const MAX_SOURCE_ADDRESSES: usize = 16;
@@ -183,7 +182,7 @@ impl Notifier {
                     Ok(()) => report.send(notice).ok().and(None),
                     Err(_) => Some(notice),
                 };
-                let pause = if queue.is_empty() { RETRY_INTERVAL } else { RETRY_INTERVAL / 10 };
+                let pause = if queue.is_empty() { clock::RECLAIM_NOTICES } else { clock::RECLAIM_NOTICES / 10 };
                 queue.extend(rpc::call_in_parallel(batch.into_iter(), send).into_iter().flatten());
                 if dropped.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                     break;

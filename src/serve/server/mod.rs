@@ -28,10 +28,7 @@ use crate::serve::handover::{linger, pod};
 use crate::serve::lifecycle::{self, Action, Event, State, StopMode};
 use crate::serve::state::{Record, StateFolder};
 use crate::serve::sys::disk_worker::DiskWorker;
-use crate::serve::sys::{children, mount_namespace};
-
-/// The poll interval while waiting for a lock or a peer.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+use crate::serve::sys::{children, clock, mount_namespace};
 
 /// Returns once the server has stopped or handed over. Its mount namespace ends with this thread. `prepare` gets the
 /// node ready, after the exports have been validated.
@@ -208,7 +205,7 @@ impl EventLoop<'_> {
 
     fn wait_for_events(&mut self) {
         let is_idle = self.state == State::Serving && self.server.successors.is_empty();
-        self.take_requests(if is_idle { supervise::time_until_next_work(&self.server) } else { POLL_INTERVAL });
+        self.take_requests(if is_idle { supervise::time_until_next_work(&self.server) } else { clock::HAND_OVER });
         children::reap();
         self.events.extend(acquire::poll_successors(&mut self.server, self.state));
         let is_overdue = self.state.deadline().is_some_and(|deadline| self.since.elapsed() >= deadline);

@@ -10,8 +10,8 @@ use crate::serve::daemons::Launcher;
 use crate::serve::handover::linger;
 use crate::serve::lifecycle::{Event, StopReason};
 use crate::serve::nfsd::figures::Figures;
+use crate::serve::sys::clock;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const FAULTS_LOGGED: usize = 5;
 
 pub fn time_until_next_work(server: &Server) -> Duration {
@@ -77,7 +77,7 @@ pub fn check(server: &mut Server) -> Vec<String> {
         (status.export_count, status.exports) = (server.exports.wanted.len(), exports);
         status.clients = server.traffic.of_clients();
     });
-    server.next_check = Instant::now() + CHECK_INTERVAL;
+    server.next_check = Instant::now() + clock::HEALTH_CHECK;
     findings.faults
 }
 

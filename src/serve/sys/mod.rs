@@ -1,6 +1,7 @@
-//! What the server needs of the operating system: timeouts, children, its own mounts, and a process for disk I/O.
+//! What the server needs of the operating system: intervals, timeouts, children, its own mounts, and a process for disk I/O.
 
 pub mod children;
+pub mod clock;
 pub mod disk_worker;
 pub mod mount_namespace;
 pub mod wait;

@@ -16,10 +16,10 @@ use crate::host::Host;
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::nfsd::left_locks::LeftLocks;
 use crate::serve::nfsd::threads;
+use crate::serve::sys::clock;
 use crate::stop::Stop;
 
 pub const NAME: &str = "nfsprep-linger";
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 enum Wake {
     OwnerGone,
@@ -61,7 +61,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
             if (is_terminated || ownerless_since.elapsed() >= linger) && stop_threads(host, &held.control, &changes)? {
                 return Ok(());
             }
-            is_terminated |= !matches!(wakes.recv_timeout(POLL_INTERVAL), Err(RecvTimeoutError::Timeout));
+            is_terminated |= !matches!(wakes.recv_timeout(clock::LINGER), Err(RecvTimeoutError::Timeout));
         }
         if is_terminated {
             return Ok(());

@@ -25,12 +25,9 @@ use crate::adapters::{tcp_connections, tickle};
 use crate::host::Host;
 use crate::serve::state::tasks::Locate;
 use crate::serve::sys::disk_worker::{DiskWorker, Pending};
-use crate::serve::sys::wait;
+use crate::serve::sys::{clock, wait};
 use crate::stop::Stop;
 
-const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// The poll interval while the lists are being read, and the first interval between tickle ACKs.
-const SHORT_INTERVAL: Duration = Duration::from_millis(100);
 /// How long tickle ACKs are repeated: a packet may be lost, and a client may for a while reply to the old node.
 const TICKLE_DURATION: Duration = Duration::from_secs(30);
 const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -130,12 +127,12 @@ impl Watch {
             is_failing = polled.is_err();
             if is_failing {
                 // A change of the addresses may be left unread, and would end the wait below at once.
-                std::thread::sleep(SHORT_INTERVAL);
+                std::thread::sleep(clock::TICKLE);
             }
             let next_try =
                 self.arrivals.values().filter(|it| !it.stale_connections.is_empty()).map(|it| it.next_try).min();
             let is_reading = self.reading.as_ref().is_some_and(|it| it.submitted.elapsed() < TICKLE_DURATION);
-            let longest = if is_reading { SHORT_INTERVAL } else { POLL_INTERVAL };
+            let longest = if is_reading { clock::TICKLE } else { clock::CLIENT_LIST };
             let pause = next_try.map_or(longest, |next| next.saturating_duration_since(Instant::now()).min(longest));
             let mut sources =
                 [finish_pipe.as_fd(), self.address_watch.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
@@ -206,7 +203,7 @@ impl Watch {
         if self.reading.is_none() && std::mem::take(&mut self.must_read) {
             self.reading = Some(self.worker.submit(&ReadLists(self.locate.clone())));
         }
-        let Some(answer) = self.reading.as_ref().and_then(|reading| reading.answer_within(SHORT_INTERVAL)) else {
+        let Some(answer) = self.reading.as_ref().and_then(|reading| reading.answer_within(clock::TICKLE)) else {
             return;
         };
         self.reading = None;
@@ -230,7 +227,7 @@ impl Watch {
         for arrival in self.arrivals.values_mut().filter(|arrival| arrival.next_try <= Instant::now()) {
             arrival.stale_connections.retain(|connection| !connections.contains(connection));
             arrival.stale_connections.iter().for_each(|&(own, client)| _ = tickle::send(own, client));
-            arrival.next_try = Instant::now() + (arrival.since.elapsed() / 2).max(SHORT_INTERVAL);
+            arrival.next_try = Instant::now() + (arrival.since.elapsed() / 2).max(clock::TICKLE);
         }
     }
 

@@ -1,0 +1,38 @@
+//! The interval of each periodic job of `serve`. A timeout is no interval, and stays beside the code that waits.
+//!
+//! What the kernel can signal is not polled: a child that ends, a change of mounts, and an address that comes or goes.
+
+use std::time::Duration;
+
+// An idle server runs only these.
+
+/// The health check, which also looks at the exports files, the disks and the state folder.
+pub const HEALTH_CHECK: Duration = Duration::from_secs(3);
+/// The look at the connections, for the list of clients that a move needs.
+pub const CLIENT_LIST: Duration = Duration::from_secs(2);
+/// The look at whether requests wait for a thread.
+pub const THREAD_POOL: Duration = Duration::from_millis(500);
+
+// These run only while something is under way.
+
+/// The second look at an exports file that has changed, so that one that is being written is not loaded halfway.
+#[allow(dead_code)]
+pub const EXPORTS_FILES_SETTLE: Duration = Duration::from_secs(1);
+/// The wait after a change of mounts, so that a burst of them is looked at once.
+#[allow(dead_code)]
+pub const MOUNTS_SETTLE: Duration = Duration::from_millis(200);
+/// The next look-up of a client's name that has no address.
+#[allow(dead_code)]
+pub const NAME_RETRY: Duration = Duration::from_secs(3);
+/// The look at the ownership lock and at the other `serve`, during a hand-over.
+pub const HAND_OVER: Duration = Duration::from_millis(50);
+/// The look at a daemon that is starting.
+pub const DAEMON_START: Duration = Duration::from_millis(20);
+/// The next try at the notices that NFSv3 clients have not answered, in the grace period.
+pub const RECLAIM_NOTICES: Duration = Duration::from_millis(300);
+/// The look for the lists of clients while they are read, and the first interval between tickle ACKs.
+pub const TICKLE: Duration = Duration::from_millis(100);
+/// The look for the kernel's questions about groups, just after a start without `--manage-gids`.
+pub const LEFTOVER_GROUPS: Duration = Duration::from_millis(100);
+/// `nfsprep-linger`'s look at whether a `serve` owns the server.
+pub const LINGER: Duration = Duration::from_millis(250);
