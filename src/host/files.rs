@@ -1,15 +1,15 @@
 //! Reading files, and replacing them so that a crash or a power cut leaves the old one or the new one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::Host;
+use super::new_file::{self, NewFile};
 use crate::crash;
 
 /// Device and inode, links followed. No file server is asked: a process may have its root on a hung NFS mount.
@@ -93,19 +93,11 @@ pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// The caller holds the lock that covers `path`, so the temporary name can be fixed and leftovers cannot pile up.
+/// The caller holds the lock that covers `path`.
 pub fn replace(_: &Host, path: &Path, content: &str, mode: u32) -> Result<()> {
-    let unfinished = unfinished(path);
-    let write = || {
-        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&unfinished)?;
-        file.write_all(content.as_bytes())?;
-        file.sync_all()?;
-        crash::point();
-        fs::rename(&unfinished, path)?;
-        crash::point();
-        sync_parent(path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&unfinished))).with_context(|| format!("writing {}", path.display()))
+    NewFile::with(content.as_bytes(), mode).put_at(path).with_context(|| format!("writing {}", path.display()))?;
+    crash::point();
+    Ok(())
 }
 
 pub fn remove(host: &Host, path: &Path) -> Result<()> {
@@ -144,7 +136,7 @@ pub fn sync_file_system(_: &Host, path: &str) -> Result<()> {
 
 /// The temporary path at which the next version of `path` is made, before it is renamed.
 pub fn unfinished(path: &Path) -> PathBuf {
-    path.with_file_name(format!(".{}.new", name_of(path)))
+    path.with_file_name(new_file::temporary_name(path.file_name().unwrap_or_default()))
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {

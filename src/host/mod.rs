@@ -7,6 +7,7 @@ pub mod files;
 pub mod kernel_log;
 pub mod memo;
 pub mod mounts;
+pub mod new_file;
 pub mod os_release;
 pub mod preflight;
 pub mod process;

@@ -1,9 +1,8 @@
 //! The NFS state folder, as the caller sees it. What is there is never truncated or re-owned:
 //! `state` is statd's reboot counter and `sm` lists the peers to notify, and lock recovery needs both.
 
-use std::fs::{self, Metadata, OpenOptions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Action, Kind, Permanent, Plan};
+use crate::host::new_file::{Content, IfPresent, NewFile};
 use crate::host::{Host, files, mounts};
 use crate::problem::{Cure, Problem};
 use crate::report::Item;
@@ -124,32 +124,11 @@ fn create(caller: &Host, folder: &Path, name: &str) -> Result<()> {
     let siblings = STATD_ENTRIES.into_iter().filter(|_| STATD_ENTRIES.contains(&name));
     let mut siblings = siblings.filter_map(|sibling| files::metadata(caller, folder.join(sibling)).transpose());
     let owner = siblings.next().transpose()?.map(|sibling| (sibling.uid(), sibling.gid()));
+    let (content, mode) = if name == COUNTER { (Content::Bytes(&[]), 0o600) } else { (Content::EmptyFolder, 0o777) };
+    // statd may have written its counter since the plan was made, and that one stays.
+    let entry = NewFile { content, mode, owner, if_present: IfPresent::Keep };
     fs::create_dir_all(folder)
-        .and_then(|()| create_for(owner, &folder.join(name), name == COUNTER))
+        .and_then(|()| entry.put_at(&folder.join(name)))
         .with_context(|| format!("cannot create {name}"))
         .cure("Make the folder writable for root, with some space free.")
-}
-
-/// Sets the owner under a temporary name and then renames it, since a later run never changes the owner of an existing
-/// entry.
-fn create_for(owner: Option<(u32, u32)>, path: &Path, is_a_file: bool) -> io::Result<()> {
-    let unfinished = files::unfinished(path);
-    if is_a_file {
-        OpenOptions::new().append(true).create(true).mode(0o600).open(&unfinished)?;
-    } else {
-        fs::create_dir_all(&unfinished)?;
-    }
-    if let Some((user, group)) = owner
-        && fs::symlink_metadata(&unfinished)?.uid() != user
-    {
-        lchown(&unfinished, Some(user), Some(group))?;
-    }
-    // statd may have written its counter since the plan was made, and that one stays.
-    if !fs::exists(path)? {
-        fs::rename(&unfinished, path)
-    } else if is_a_file {
-        fs::remove_file(&unfinished)
-    } else {
-        fs::remove_dir(&unfinished)
-    }
 }

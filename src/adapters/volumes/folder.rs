@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,15 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, openat, renameat, statat, 
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use crate::host::new_file::NewFile;
+
 /// A tree can be deep enough to overflow the stack, so whatever lies below this depth is moved to the top and removed
 /// from there.
 const MAX_DEPTH: usize = 32;
 /// No new round begins after this, since a client may be adding files as fast as they are removed.
 const MOVE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_FILE_BYTES: u64 = 64 << 10;
+/// One for all files, since a volume's name may leave no room for a suffix.
 const TEMPORARY: &str = ".new";
 
 pub struct Folder(pub File);
@@ -46,7 +49,7 @@ impl Folder {
 
     fn open_file(&self, name: impl Arg, flags: OFlags) -> io::Result<Option<File>> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(unless_missing(openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR))?.map(File::from))
+        Ok(unless_missing(openat(&self.0, name, flags, Mode::empty()))?.map(File::from))
     }
 
     pub fn has(&self, name: impl Arg) -> io::Result<bool> {
@@ -67,13 +70,7 @@ impl Folder {
 
     /// After a power cut, the file has its old contents or its new ones. The caller has a lock on the folder.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.remove(TEMPORARY)?;
-        let created = self.open_file(TEMPORARY, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
-        let mut file = created.ok_or(Errno::NOENT)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        crate::crash::point();
-        self.rename(TEMPORARY, self, name)
+        NewFile::with(bytes, 0o600).put_in(&self.0, name.as_ref(), TEMPORARY)
     }
 
     /// The rename is synced to disk before this returns.

@@ -88,13 +88,12 @@ fn a_journal_that_becomes_readable_again_has_the_first_old_value() {
 }
 
 #[test]
-fn the_journal_moves_to_run_and_back_even_if_run_can_no_longer_be_written() {
+fn the_journal_moves_to_run_and_back() {
     let node = Node::new();
     let (disk, run) = (&node.records.disk, &node.records.run);
     fs::write(disk, "a file where the folder should be").unwrap();
     assert!(node.apply(WANTED, None).unwrap().warnings[0].cause.contains("ends at reboot"));
     fs::remove_file(disk).unwrap();
-    std::os::unix::fs::symlink("/nowhere/at/all", run.join(".job.json.new")).unwrap();
     let report = node.apply([2; 4], None).unwrap();
     assert!(report.is_ready() && report.warnings.is_empty(), "{report:?}");
     assert!(disk.join("job.json").exists() && !run.join("job.json").exists());

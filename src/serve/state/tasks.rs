@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::adapters::fstab;
+use crate::host::new_file::NewFile;
 use crate::host::{Host, disks, files, mounts};
 use crate::serve::sys::disk_worker::Task;
 
@@ -200,17 +201,7 @@ impl Task for WriteFiles {
 
 /// statd runs as the owner of its folders, so a daemon's file keeps its owner, or else gets that of its folder.
 fn replace(path: &Path, bytes: &[u8], is_daemon_file: bool) -> Result<()> {
-    let (unfinished, folder) = (files::unfinished(path), path.parent().context("no folder")?);
-    let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-        file.write_all(bytes)?;
-        let model = fs::metadata(path).or_else(|_| fs::metadata(folder))?;
-        if is_daemon_file && model.uid() != file.metadata()?.uid() {
-            chown(&unfinished, Some(model.uid()), Some(model.gid()))?;
-        }
-        file.sync_all()?;
-        fs::rename(&unfinished, path)?;
-        File::open(folder)?.sync_all()
-    };
-    Ok(write().inspect_err(|_| drop(fs::remove_file(&unfinished)))?)
+    let model = fs::metadata(path).or_else(|_| fs::metadata(path.with_file_name(".")))?;
+    let owner = is_daemon_file.then(|| (model.uid(), model.gid()));
+    Ok(NewFile { owner, ..NewFile::with(bytes, 0o600) }.put_at(path)?)
 }
