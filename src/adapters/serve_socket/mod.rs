@@ -26,7 +26,7 @@ const PREFIX: &str = "nfsprep/serve/";
 /// Longer than the timeout of `serve`'s own health check.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// Each is one byte. An older `serve` must understand a newer one, so none ever changes.
+/// Each is one byte. The last release's `serve` must understand this one, so none changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Message {
@@ -39,7 +39,7 @@ pub enum Message {
     Yielded = b'y',
     /// From the successor.
     Serving = b's',
-    /// The answer is a [`Description`] in JSON. The first release of nfsprep hangs up instead.
+    /// The answer is a [`Description`] in JSON.
     Describe = b'd',
     /// A line with an export's path follows. The answer is like that to `IsReady`.
     Forget = b'f',
@@ -172,8 +172,7 @@ impl ControlConnection {
     }
 }
 
-/// The description of the `serve` that owns the kernel's server, if it is among these and its release supports
-/// [`Message::Describe`].
+/// The description of the `serve` that owns the kernel's server, if it is among these.
 pub fn owners_description(servers: Vec<ControlConnection>) -> Option<Description> {
     servers.into_iter().filter_map(|server| server.describe().ok()).find(|description| description.is_owner)
 }

@@ -15,13 +15,8 @@ use crate::serve::state::Record;
 pub struct Predecessor {
     /// The predecessor resumes serving if this closes before it receives [`Message::Serving`].
     connection: ControlConnection,
-    working_exports: WorkingExports,
-}
-
-enum WorkingExports {
-    These(HashSet<String>),
-    /// The first release cannot list its exports. While it is ready they all work, so assume that any path works there.
-    All,
+    /// `None` if it did not answer. Any export may then work under it.
+    working_exports: Option<HashSet<String>>,
 }
 
 impl Predecessor {
@@ -44,7 +39,7 @@ impl Predecessor {
         else {
             return Ok(None);
         };
-        let working_exports = WorkingExports::ask(&socket, own_exports);
+        let working_exports = working_exports(&socket);
         let Some(connection) = ControlConnection::to(&socket) else { return Ok(None) };
         let predecessor = Self { connection, working_exports };
         predecessor.ensure_no_export_breaks(own_exports)?;
@@ -59,9 +54,8 @@ impl Predecessor {
     }
 
     pub fn ensure_no_export_breaks(&self, own_exports: &[ExportDescription]) -> Result<()> {
-        let works_there = |export: &&ExportDescription| match &self.working_exports {
-            WorkingExports::These(paths) => paths.contains(&export.path),
-            WorkingExports::All => true,
+        let works_there = |export: &&ExportDescription| {
+            self.working_exports.as_ref().is_none_or(|paths| paths.contains(&export.path))
         };
         if let Some(export) = own_exports.iter().filter(|export| !export.works()).find(works_there) {
             let reason = export.reason.as_deref().unwrap_or_default();
@@ -91,17 +85,7 @@ impl Predecessor {
     }
 }
 
-impl WorkingExports {
-    fn ask(socket: &str, own_exports: &[ExportDescription]) -> Self {
-        match ControlConnection::to(socket).map(ControlConnection::describe) {
-            Some(Ok(description)) => Self::These(
-                description.exports.into_iter().filter(ExportDescription::works).map(|it| it.path).collect(),
-            ),
-            _ if own_exports.iter().all(ExportDescription::works) => Self::All,
-            _ => match ControlConnection::to(socket).map(|connection| connection.ask(Message::IsReady, None)) {
-                Some(Ok(obstacles)) if !obstacles.is_empty() => Self::These(HashSet::new()),
-                _ => Self::All,
-            },
-        }
-    }
+fn working_exports(socket: &str) -> Option<HashSet<String>> {
+    let description = ControlConnection::to(socket)?.describe().ok()?;
+    Some(description.exports.into_iter().filter(ExportDescription::works).map(|export| export.path).collect())
 }

@@ -1,11 +1,9 @@
 //! The peers that ask for a hand-over. Root in any container that shares the network namespace can ask, so the server
 //! yields only on proof that a process that could serve is waiting.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -22,8 +20,6 @@ const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Successors {
     connections: Vec<ControlConnection>,
     last_asked: Option<Instant>,
-    /// An inotify watch on the state folder's lock file, while a peer has yet to prove itself.
-    lock_file_watch: Option<Inotify>,
     last_refused: Option<Instant>,
     peer_reported_serving: bool,
 }
@@ -53,27 +49,20 @@ impl Successors {
 
     /// Whether a real successor is among the peers. Closes all connections if none proves itself in time.
     ///
-    /// A successor proves itself with a lock on one of nfsd's files. The first release does not, but it keeps opening
-    /// the state folder's `lock_file`, which nothing else does while this server holds it.
-    pub fn has_verified_successor(&mut self, control: &Control, lock_file: Option<&Path>) -> bool {
+    /// A successor proves itself with a lock on one of nfsd's files.
+    pub fn has_verified_successor(&mut self, control: &Control) -> bool {
         self.listen();
         if self.connections.is_empty() {
             self.hang_up();
             return false;
         }
-        if self.lock_file_watch.is_none() {
-            self.lock_file_watch = lock_file.and_then(|file| watch_for_opens(file).ok());
-        }
-        let has_opened = self.lock_file_watch.as_ref().is_some_and(|watch| watch.read_events().is_ok());
-        if has_opened || control.has(Role::Successor).unwrap_or(false) {
-            (self.lock_file_watch, self.peer_reported_serving) = (None, false);
+        if control.has(Role::Successor).unwrap_or(false) {
+            self.peer_reported_serving = false;
             return true;
         }
         if self.last_asked.is_some_and(|asked| asked.elapsed() >= PROOF_TIMEOUT) {
             if self.last_refused.is_none_or(|refused| refused.elapsed() >= REFUSAL_LOG_INTERVAL) {
-                tracing::warn!(
-                    "a peer asked for the server, and is refused: it has neither nfsd nor the state folder open"
-                );
+                tracing::warn!("a peer asked for the server, and is refused: it holds no lock on nfsd's files");
                 self.last_refused = Some(Instant::now());
             }
             self.hang_up();
@@ -104,10 +93,4 @@ impl Successors {
         let killed: Vec<_> = pids_to_kill.into_iter().map(|pid| kill(Pid::from_raw(pid), Signal::SIGKILL)).collect();
         Ok(killed[0].is_ok())
     }
-}
-
-fn watch_for_opens(file: &Path) -> nix::Result<Inotify> {
-    let watch = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-    watch.add_watch(file, AddWatchFlags::IN_OPEN)?;
-    Ok(watch)
 }

@@ -60,8 +60,7 @@ pub fn poll_successors(server: &mut Server, state: State) -> Option<Event> {
     let control = server.launcher.control;
     match state {
         State::Serving | State::Recovering if !server.successors.is_empty() => {
-            let lock_file = server.state.is_locked().then(|| server.state.lock_file());
-            server.successors.has_verified_successor(control, lock_file.as_deref()).then_some(Event::SuccessorAsked)
+            server.successors.has_verified_successor(control).then_some(Event::SuccessorAsked)
         }
         State::Yielding { stage, .. } => {
             let says_it_serves =
