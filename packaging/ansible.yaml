@@ -1,6 +1,6 @@
 # Installs nfsprep, writes its configuration, applies it, and has it applied at every boot. It supports --check.
 #
-#   ansible-playbook -i INVENTORY ansible.yaml -e nfsprep_package=dist/nfsprep_0.1.0-1_amd64.deb
+#   ansible-playbook -i INVENTORY ansible.yaml -e nfsprep_package=dist/nfsprep_0.2.0-1_amd64.deb
 - name: Get the nodes ready for NFS
   hosts: all
   become: true

@@ -31,7 +31,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: nfs
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [serve, /, --export-root=/volumes, "--nfs-versions=4.1,4.2"]
           env:
@@ -71,7 +71,7 @@ spec:
             failureThreshold: 2
         # Keeps the kernel serving while the container above restarts.
         - name: hold
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [hold]
           securityContext:
@@ -80,7 +80,7 @@ spec:
           resources:
             requests: {cpu: 10m, memory: 16Mi}
         - name: provision
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           # The kubelet sets this variable to the Service's address. Nodes cannot look a Service's name up.
           args: [provision, /volumes, --export=/, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]

@@ -30,7 +30,7 @@ spec:
       # The kubelet runs this again until it succeeds, so the pod is Ready only once the node is reverted.
       initContainers:
         - name: revert
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [revert]
           env:
@@ -44,7 +44,7 @@ spec:
       # A DaemonSet's pod may not end, and the image has no `sleep`.
       containers:
         - name: done
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [revert, --dry-run, --stay]
           securityContext:

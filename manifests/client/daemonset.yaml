@@ -33,7 +33,7 @@ spec:
         - operator: Exists
       containers:
         - name: ensure-nfs
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           # Both fields are set, so that neither survives from a shell container that this one replaces.
           command: [/nfsprep]
           args: [watch, client]

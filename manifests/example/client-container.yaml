@@ -6,7 +6,7 @@ spec:
       hostNetwork: true
       containers:
         - name: ensure-nfs
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [watch, client]
           # A bind of the host's / holds on to its mounts, and nfsprep enters the host through PID 1.

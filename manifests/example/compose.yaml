@@ -2,7 +2,7 @@
 services:
   nfs:
     container_name: nfs
-    image: nfsprep-server:0.1.0
+    image: nfsprep-server:0.2.0
     command: [serve, /srv/data, --allow, 192.0.2.0/24, --prepare, --linger, 60s]
     # --prepare loads nfsd and frees port 111 on the host, which it enters through PID 1.
     # With --linger, the kernel serves on while the container restarts, and clients notice nothing.

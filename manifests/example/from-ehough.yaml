@@ -2,7 +2,7 @@
 # volumes and ports stay. Change `nfs` to the name of your service.
 services:
   nfs:
-    image: nfsprep-server:0.1.0
+    image: nfsprep-server:0.2.0
     command: [serve]
     privileged: true
     stop_grace_period: 30s

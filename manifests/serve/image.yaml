@@ -8,7 +8,7 @@ spec:
     spec:
       containers:
         - name: nfs
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [serve, --take-over]
           # On the host's network these only keep a successor's pod off the node.

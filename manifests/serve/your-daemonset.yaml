@@ -22,7 +22,7 @@ spec:
             - {name: NFSPREP_PREPARE, value: "true"}
         # Keeps the kernel's server running while the container above restarts.
         - name: nfsprep
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [watch, load-nfsd, --nfsd-mount=hold, --nfs-versions=keep]
           securityContext:

@@ -32,7 +32,7 @@ spec:
       # Each sets both command and args, so that neither survives from a shell container that it replaces.
       initContainers:
         - name: tune-inotify
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [tune-inotify, --on-failure=warn]
           securityContext:
@@ -41,7 +41,7 @@ spec:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 128Mi}
         - name: disable-host-rpcbind
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [disable-host-rpcbind]
           securityContext:
@@ -50,7 +50,7 @@ spec:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 128Mi}
         - name: load-nfsd
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [load-nfsd]
           # Keep these equal to the sidecar's.
@@ -124,7 +124,7 @@ spec:
             failureThreshold: 2
         # Init containers do not run again when only the server restarts, so this one stays.
         - name: nfsprep
-          image: nfsprep:0.1.0
+          image: nfsprep:0.2.0
           command: [/nfsprep]
           args: [watch, server]
           # Settings are variables, so that the probe has them too.

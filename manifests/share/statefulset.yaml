@@ -29,7 +29,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: nfs
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [serve, /, --export-root=/share, --nfs-versions=4]
           env:
@@ -70,7 +70,7 @@ spec:
             failureThreshold: 2
         # Keeps the kernel serving while the container above restarts.
         - name: hold
-          image: nfsprep-server:0.1.0
+          image: nfsprep-server:0.2.0
           command: [/nfsprep]
           args: [hold]
           securityContext:

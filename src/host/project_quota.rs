@@ -8,16 +8,17 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 
+use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
+use linux_raw_sys::ioctl::{FS_IOC_FSGETXATTR, FS_IOC_FSSETXATTR};
 use nix::errno::Errno;
 use nix::libc;
 
+// `linux-raw-sys` binds neither <linux/quota.h> nor <linux/dqblk_xfs.h>. `libc` has `dqblk` and its commands, and
+// lacks these four and `fs_quota_stat`.
 const PRJQUOTA: u32 = 2;
 const Q_XGETQSTAT: u32 = 0x5805;
 const FS_QUOTA_PDQ_ACCT: u16 = 1 << 4;
 const FS_QUOTA_PDQ_ENFD: u16 = 1 << 5;
-const FS_IOC_FSGETXATTR: libc::Ioctl = 0x801c_581f;
-const FS_IOC_FSSETXATTR: libc::Ioctl = 0x401c_5820;
-const FS_XFLAG_PROJINHERIT: u32 = 0x200;
 /// The unit of `dqblk`'s limit. Its usage is in bytes.
 const BLOCK_BYTES: u64 = 1024;
 
@@ -28,17 +29,6 @@ struct State {
     version: i8,
     flags: u16,
     rest: [u64; 9],
-}
-
-/// `struct fsxattr`.
-#[repr(C)]
-#[derive(Default)]
-struct Attributes {
-    flags: u32,
-    extent_size: u32,
-    extents: u32,
-    project: u32,
-    rest: [u32; 3],
 }
 
 /// Whether a file system has project quota accounting, and enforcement.
@@ -98,21 +88,25 @@ pub fn set_limit(disk: &File, project: u32, limit: Amount) -> io::Result<()> {
 
 /// The project id that new files in `folder` inherit, if any.
 pub fn project_of(folder: &File) -> io::Result<Option<u32>> {
-    let mut attributes = Attributes::default();
-    match ioctl(folder, FS_IOC_FSGETXATTR, &mut attributes) {
+    match attributes_of(folder) {
         Err(Errno::ENOTTY | Errno::EOPNOTSUPP | Errno::EINVAL | Errno::ENOSYS) => Ok(None),
         Err(error) => Err(error.into()),
-        Ok(()) => Ok(Some(attributes.project).filter(|&id| id != 0 && attributes.flags & FS_XFLAG_PROJINHERIT != 0)),
+        Ok(found) => Ok(Some(found.fsx_projid).filter(|&id| id != 0 && found.fsx_xflags & FS_XFLAG_PROJINHERIT != 0)),
     }
 }
 
 /// Files that are already in `folder` keep their project.
 pub fn set_project(folder: &File, project: u32) -> io::Result<()> {
-    let mut attributes = Attributes::default();
-    ioctl(folder, FS_IOC_FSGETXATTR, &mut attributes)?;
-    attributes.project = project;
-    attributes.flags |= FS_XFLAG_PROJINHERIT;
+    let mut attributes = attributes_of(folder)?;
+    attributes.fsx_projid = project;
+    attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
     Ok(ioctl(folder, FS_IOC_FSSETXATTR, &mut attributes)?)
+}
+
+fn attributes_of(folder: &File) -> nix::Result<fsxattr> {
+    let mut attributes =
+        fsxattr { fsx_xflags: 0, fsx_extsize: 0, fsx_nextents: 0, fsx_projid: 0, fsx_cowextsize: 0, fsx_pad: [0; 8] };
+    ioctl(folder, FS_IOC_FSGETXATTR, &mut attributes).map(|()| attributes)
 }
 
 fn quota_block(limit: Amount) -> libc::dqblk {
@@ -130,7 +124,8 @@ fn quota_block(limit: Amount) -> libc::dqblk {
 }
 
 /// For `FS_IOC_FSGETXATTR` and `FS_IOC_FSSETXATTR`.
-fn ioctl(folder: &File, request: libc::Ioctl, attributes: &mut Attributes) -> nix::Result<()> {
+fn ioctl(folder: &File, request: u32, attributes: &mut fsxattr) -> nix::Result<()> {
+    let request = libc::Ioctl::from(request);
     // SAFETY: the descriptor is open, and both requests take one `fsxattr`.
     Errno::result(unsafe { libc::ioctl(folder.as_raw_fd(), request, std::ptr::from_mut(attributes)) }).map(drop)
 }
@@ -144,4 +139,4 @@ unsafe fn quotactl<T>(disk: &File, command: u32, project: u32, data: &mut T) -> 
     Errno::result(unsafe { libc::syscall(libc::SYS_quotactl_fd, disk.as_raw_fd(), command, project, data) }).map(drop)
 }
 
-const _: () = assert!(size_of::<State>() == 80 && size_of::<Attributes>() == 28);
+const _: () = assert!(size_of::<State>() == 80);
