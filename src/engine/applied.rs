@@ -93,3 +93,23 @@ fn remove(host: &Host, path: &Path) -> Result<()> {
     let is_there = files::exists(host, path)? || files::exists(host, files::unfinished(path))?;
     if is_there { files::remove(host, path) } else { Ok(()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    /// `tests/fixtures/applied-1` is as a release wrote it. Never regenerate it.
+    #[test]
+    fn the_frozen_records_open_with_their_settings() {
+        let open = |text| serde_json::from_str::<Applied>(text).unwrap();
+        let inotify = open(include_str!("../../tests/fixtures/applied-1/tune-inotify.applied"));
+        assert_eq!((inotify.time.as_str(), inotify.version.as_str()), ("2026-12-31T12:32:45Z", "0.1.0"));
+        let settings = Settings::with(&[]).as_recorded(&["inotify-instances", "persist"], &inotify.settings).unwrap();
+        assert_eq!((settings.inotify_instances, settings.persist), (600, true));
+
+        let extras = open(include_str!("../../tests/fixtures/applied-1/extras.applied"));
+        assert_eq!(extras.dropped, ["sysctls: vm.max_map_count>=262144"]);
+        assert_eq!(Settings::with(&[]).as_recorded(&["modules"], &extras.settings).unwrap().extras.modules, ["loop"]);
+    }
+}

@@ -31,8 +31,6 @@ impl InForce {
     pub fn to_json(&self) -> Value {
         let typed = |text: &String| text.parse::<bool>().map(Value::from).or(text.parse::<u64>().map(Value::from));
         let value = |key: &str, values: &[String]| match values {
-            // A single value stays a string, for compatibility with scripts that do not expect a list.
-            [one] if key == "exports-file" => one.as_str().into(),
             [one] if !is_list(key) => typed(one).unwrap_or_else(|_| one.as_str().into()),
             list => list.into(),
         };
@@ -103,6 +101,7 @@ mod tests {
             [&json["modules"], &json["lockd-port"], &json["force"]],
             [&vec!["y"].into(), &Value::from(7), &true.into()]
         );
+        assert_eq!(Settings::with(&["--exports-file=/one"]).in_force.to_json()["exports-file"], Value::from(["/one"]));
     }
 
     #[test]

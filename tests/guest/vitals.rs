@@ -41,13 +41,12 @@ mod slow {
     }
 
     #[test]
-    fn a_broken_mount_is_an_event_and_a_condition_that_an_older_policy_may_refuse() {
+    fn a_broken_mount_is_an_event_and_a_condition() {
         let (cluster, site) = (Cluster::start(), Site::new(Image::Debian12Nfs));
         let guest = &site.guest;
         site.serve_in_own_network(|pod| pod, "/mnt/data --allow 10.8.0.2");
         cluster.connect(guest);
-        cluster.sh("kubectl kustomize manifests/gate/access/client | sed \"s/, 'NFSMountsHealthy'//; s/, ''NFSMountsHealthy''//\" >older
-                    kubectl -n kube-system apply -f older").ok();
+        cluster.sh("kubectl -n kube-system apply -k manifests/gate/access/client").ok();
         let taints = json!([{"key": "nfsprep/not-ready", "effect": "NoSchedule"}]);
         cluster.apply(
             json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node1"}, "spec": {"taints": taints}}),
@@ -63,14 +62,8 @@ mod slow {
             cluster.wait_until(&format!("kubectl wait node/node1 --for condition={condition} --timeout 0"));
         };
         let agent = pod.spawn(watch);
-        agent.wait_for("NFSMountsHealthy is left out");
         wait_for("NFSClientReady");
         cluster.wait_until("! kubectl get node node1 -o jsonpath={.spec} | grep nfsprep/not-ready");
-        agent.kill();
-
-        cluster.sh("kubectl -n kube-system apply -k manifests/gate/access/client").ok();
-        site.sh("sleep 5").ok();
-        let agent = pod.spawn(watch);
         wait_for("NFSMountsHealthy=True");
         let wait_for_event = |reason: &str, text: &str| {
             cluster.wait_until(&format!("kubectl get events --field-selector reason={reason} | grep '{text}'"));

@@ -7,11 +7,6 @@ app.kubernetes.io/component: {{ . }}
 {{ toYaml (ternary (pick . "type") . (eq .type "OnDelete")) }}
 {{- end }}
 
-{{- /* The values of an earlier release lack it. */}}
-{{- define "nfsprep.servePort" -}}
-{{ default 12051 .Values.metrics.servePort }}
-{{- end }}
-
 {{- define "nfsprep.serveProbes" -}}
 startupProbe:
   exec:

@@ -1,7 +1,7 @@
 {{- /* What outlives the release: the disk that has every volume, and the address that each of them holds for good. */}}
-{{- if (.Values.claims).enabled }}
+{{- if .Values.claims.enabled }}
 {{- $claims := .Values.claims }}
-{{- $disk := $claims.disk | default dict }}
+{{- $disk := $claims.disk }}
 {{- if not $disk.existingClaim }}
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -13,7 +13,7 @@ spec:
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ $disk.size | default "20Gi" | quote }}}
+    requests: {storage: {{ $disk.size | quote }}}
 ---
 {{- end }}
 apiVersion: v1

@@ -1,6 +1,5 @@
-{{- /* `helm upgrade --reuse-values` brings none of the values that an older chart lacked, so the defaults are here too. */}}
 {{- /* ../../claims has the reasons for what is set here. */}}
-{{- if (.Values.claims).enabled }}
+{{- if .Values.claims.enabled }}
 {{- $claims := .Values.claims }}
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -8,9 +7,9 @@ metadata:
   name: nfsprep
 provisioner: nfsprep/claims
 allowVolumeExpansion: true
-reclaimPolicy: {{ $claims.reclaimPolicy | default "Delete" }}
-volumeBindingMode: {{ $claims.volumeBindingMode | default "Immediate" }}
-mountOptions: {{ $claims.mountOptions | default (list "vers=4.2" "hard") | toJson }}
+reclaimPolicy: {{ $claims.reclaimPolicy }}
+volumeBindingMode: {{ $claims.volumeBindingMode }}
+mountOptions: {{ $claims.mountOptions | toJson }}
 {{- with $claims.parameters }}
 parameters:
   {{- range $key, $value := . }}
@@ -45,10 +44,10 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      {{- with dig "priorityClassName" "system-cluster-critical" $claims }}
+      {{- with $claims.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      nodeSelector: {{ $claims.nodeSelector | default (dict "kubernetes.io/os" "linux") | toJson }}
+      nodeSelector: {{ $claims.nodeSelector | toJson }}
       {{- with $claims.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
@@ -57,10 +56,10 @@ spec:
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
           args: [serve, /, --export-root=/volumes, "--nfs-versions=4.1,4.2"]
           env:
-            - {name: NFSPREP_ALLOW, value: {{ $claims.allow | default (list "*") | join "," | quote }}}
-            - {name: NFSPREP_OPTIONS, value: {{ $claims.options | default "no_root_squash" | quote }}}
-            - {name: NFSPREP_LEASE, value: {{ $claims.lease | default "10s" | quote }}}
-            - {name: NFSPREP_GRACE, value: {{ $claims.grace | default "45s" | quote }}}
+            - {name: NFSPREP_ALLOW, value: {{ $claims.allow | join "," | quote }}}
+            - {name: NFSPREP_OPTIONS, value: {{ $claims.options | quote }}}
+            - {name: NFSPREP_LEASE, value: {{ $claims.lease | quote }}}
+            - {name: NFSPREP_GRACE, value: {{ $claims.grace | quote }}}
             {{- if .Values.metrics.enabled }}
             - {name: NFSPREP_LISTEN, value: ":12051"}
             {{- end }}
@@ -77,7 +76,7 @@ spec:
             - {name: disk, mountPath: /var/lib/nfs, subPath: state}
           securityContext:
             {{- include "nfsprep.serverPrivileges" (list . "nfs") | nindent 12 }}
-          resources: {{ $claims.resources | default (dict "requests" (dict "cpu" "50m" "memory" "64Mi")) | toJson }}
+          resources: {{ $claims.resources | toJson }}
           {{- include "nfsprep.serveProbes" . | nindent 10 }}
         - name: hold
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
@@ -111,6 +110,6 @@ spec:
             timeoutSeconds: 30
       volumes:
         - name: disk
-          persistentVolumeClaim: {claimName: {{ ($claims.disk).existingClaim | default "nfsprep-claims" | quote }}}
+          persistentVolumeClaim: {claimName: {{ $claims.disk.existingClaim | default "nfsprep-claims" | quote }}}
         {{- include "nfsprep.apiAccess" . | nindent 8 }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- if .Values.client.enabled }}
 {{- $role := list . "client" }}
-{{- $name := ternary "longhorn" "client" (.Values.client.longhorn | default false) }}
+{{- $name := ternary "longhorn" "client" .Values.client.longhorn }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

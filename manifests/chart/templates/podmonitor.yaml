@@ -16,9 +16,9 @@ spec:
       interval: {{ .Values.metrics.podMonitor.interval }}
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
-    {{- if and .Values.server.enabled (.Values.server.serve).enabled }}
+    {{- if and .Values.server.enabled .Values.server.serve.enabled }}
     # That pod declares no port, so its two containers are found by name.
-    {{- range $container, $port := dict "nfsprep" .Values.metrics.serverPort "nfs" (include "nfsprep.servePort" .) }}
+    {{- range $container, $port := dict "nfsprep" .Values.metrics.serverPort "nfs" .Values.metrics.servePort }}
     - interval: {{ $.Values.metrics.podMonitor.interval }}
       relabelings:
         - action: keep
@@ -31,7 +31,7 @@ spec:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
     {{- end }}
     {{- end }}
-    {{- if or (.Values.claims).enabled (.Values.share).enabled }}
+    {{- if or .Values.claims.enabled .Values.share.enabled }}
     - port: serve-metrics
       interval: {{ .Values.metrics.podMonitor.interval }}
       relabelings:

@@ -28,7 +28,7 @@ subjects:
   - {kind: ServiceAccount, name: nfsprep-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- end }}
-{{- if (.Values.claims).enabled }}
+{{- if .Values.claims.enabled }}
 ---
 apiVersion: v1
 kind: ServiceAccount

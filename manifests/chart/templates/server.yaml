@@ -1,7 +1,6 @@
 {{- if .Values.server.enabled }}
 {{- $role := list . "server" }}
-{{- /* `helm upgrade --reuse-values` brings none of the values that an older chart lacked. */}}
-{{- $serve := .Values.server.serve | default dict }}
+{{- $serve := .Values.server.serve }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -76,7 +75,7 @@ spec:
             - {name: NFS_PORT_STATD_IN, value: "32765"}
             {{- if $serve.enabled }}
             {{- if .Values.metrics.enabled }}
-            - {name: NFSPREP_LISTEN, value: "{{ .Values.metrics.address }}:{{ include "nfsprep.servePort" . }}"}
+            - {name: NFSPREP_LISTEN, value: "{{ .Values.metrics.address }}:{{ .Values.metrics.servePort }}"}
             {{- end }}
             {{- range $serve.env }}
             - {{ toJson . }}

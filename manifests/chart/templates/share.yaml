@@ -1,8 +1,7 @@
-{{- /* `helm upgrade --reuse-values` brings none of the values that an older chart lacked, so the defaults are here too. */}}
 {{- /* ../../share has the reasons for what is set here. */}}
-{{- if (.Values.share).enabled }}
+{{- if .Values.share.enabled }}
 {{- $share := .Values.share }}
-{{- $service := $share.service | default dict }}
+{{- $service := $share.service }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -14,7 +13,7 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 spec:
-  type: {{ $service.type | default "LoadBalancer" }}
+  type: {{ $service.type }}
   externalTrafficPolicy: Local
   selector:
     app: nfsprep-share
@@ -49,7 +48,7 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      nodeSelector: {{ $share.nodeSelector | default (dict "kubernetes.io/os" "linux") | toJson }}
+      nodeSelector: {{ $share.nodeSelector | toJson }}
       {{- with $share.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
@@ -59,7 +58,7 @@ spec:
           args: [serve, /, --export-root=/share, --nfs-versions=4]
           env:
             - {name: NFSPREP_ALLOW, value: {{ $share.allow | join "," | quote }}}
-            - {name: NFSPREP_OPTIONS, value: {{ $share.options | default "" | quote }}}
+            - {name: NFSPREP_OPTIONS, value: {{ $share.options | quote }}}
             - {name: NFSPREP_LEASE, value: 10s}
             - {name: NFSPREP_GRACE, value: 45s}
             {{- if .Values.metrics.enabled }}
@@ -78,7 +77,7 @@ spec:
             - {name: state, mountPath: /var/lib/nfs}
           securityContext:
             {{- include "nfsprep.serverPrivileges" (list . "nfs") | nindent 12 }}
-          resources: {{ $share.resources | default (dict "requests" (dict "cpu" "50m" "memory" "64Mi")) | toJson }}
+          resources: {{ $share.resources | toJson }}
           {{- include "nfsprep.serveProbes" . | nindent 10 }}
         - name: hold
           {{- include "nfsprep.serverContainer" (list . $share.image) | nindent 10 }}

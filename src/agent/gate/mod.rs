@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use prometheus_client::metrics::counter::Counter;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::api::{Api, Node};
 use self::conditions::Condition;
 use self::events::Events;
-use crate::adapters::kubernetes::{Refusal, is_conflict, is_forbidden, now};
+use crate::adapters::kubernetes::{Refusal, is_conflict, now};
 use crate::engine::Job;
 use crate::watch::status::{Status, obstacles};
 
@@ -36,10 +36,7 @@ pub fn require_a_role(jobs: &[Arc<Job>]) -> Result<()> {
 }
 
 pub fn start(node: &str, taint: Option<String>, status: Receiver<Status>, failures: Counter) {
-    tokio::spawn(
-        Gate { name: node.to_owned(), taint, status, events: Events::default(), seen: None, may_report_mounts: true }
-            .run(failures),
-    );
+    tokio::spawn(Gate { name: node.to_owned(), taint, status, events: Events::default(), seen: None }.run(failures));
 }
 
 /// Takes the conditions of these jobs off the Node: after `revert`, they would go on saying that it is ready.
@@ -48,16 +45,12 @@ pub async fn remove_conditions(node: &str, jobs: &[Arc<Job>]) -> Result<()> {
     if conditions.is_empty() {
         return Ok(());
     }
-    let remove = async {
-        let api = Api::connect(node, fastrand::usize(..64)).await?;
-        let deletion = |kind: &str| json!({"type": kind, "$patch": "delete"});
-        let left = api.patch_conditions(conditions.iter().map(|condition| deletion(&condition.kind)).collect()).await?;
-        let has = |among: &[Condition], kind| among.iter().any(|condition| condition.kind == kind);
-        if has(&conditions, conditions::CLIENT) && has(&left.status.conditions, conditions::MOUNTS) {
-            api.patch_conditions(json!([deletion(conditions::MOUNTS)])).await?;
-        }
-        anyhow::Ok(())
-    };
+    let mut kinds: Vec<&str> = conditions.iter().map(|condition| condition.kind.as_str()).collect();
+    if kinds.contains(&conditions::CLIENT) {
+        kinds.push(conditions::MOUNTS);
+    }
+    let deletions = kinds.iter().map(|kind| json!({"type": kind, "$patch": "delete"})).collect();
+    let remove = async { Api::connect(node, fastrand::usize(..64)).await?.patch_conditions(deletions).await.map(drop) };
     remove.await.with_context(|| format!("cannot remove nfsprep's conditions from the Node {node}"))
 }
 
@@ -68,9 +61,6 @@ struct Gate {
     events: Events,
     /// The Node as the API server last returned it. Cleared after a failed round.
     seen: Option<Node>,
-    /// False once the API server has forbidden the `NFSMountsHealthy` condition, as an older admission policy does. The
-    /// other conditions are then written without it.
-    may_report_mounts: bool,
 }
 
 impl Gate {
@@ -116,29 +106,13 @@ impl Gate {
     fn wanted(&self) -> Vec<Condition> {
         let status = self.status.borrow();
         let mut wanted = conditions::wanted(&status);
-        wanted.extend(conditions::of_mounts(&status).filter(|_| self.may_report_mounts));
+        wanted.extend(conditions::of_mounts(&status));
         wanted
     }
 
-    async fn write_conditions(&mut self, api: &Api<'_>, node: &Node) -> Result<Node> {
-        let patch = |wanted: Vec<Condition>| {
-            Value::from_iter(wanted.iter().map(|condition| condition.to_patch(&node.status.conditions, &now())))
-        };
-        let wanted = self.wanted();
-        let reports_mounts = wanted.iter().any(|condition| condition.kind == conditions::MOUNTS);
-        match api.patch_conditions(patch(wanted)).await {
-            Err(error) if reports_mounts && is_forbidden(&error) => {
-                let others = conditions::wanted(&self.status.borrow());
-                let node = api.patch_conditions(patch(others)).await?;
-                let kind = conditions::MOUNTS;
-                tracing::warn!(
-                    "{kind} is left out: {error:#}. Update the gate's admission policy, and restart this pod."
-                );
-                self.may_report_mounts = false;
-                Ok(node)
-            }
-            written => written,
-        }
+    async fn write_conditions(&self, api: &Api<'_>, node: &Node) -> Result<Node> {
+        let patch = |condition: &Condition| condition.to_patch(&node.status.conditions, &now());
+        api.patch_conditions(self.wanted().iter().map(patch).collect()).await
     }
 
     fn has_changes_to_report(&self) -> bool {

@@ -96,6 +96,7 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("--set gate.enable=true", "enable"),
         ("--set metrics.clientPort=70000", "clientPort"),
         ("--set \"gate.startupTaint=a' || 'b\"", "startupTaint"),
+        ("--set claims.allow=null", "allow"),
         ("--set claims.parameters.size=enforced", "size"),
         ("--set claims.disk.storageClassName=nfsprep", "cannot be nfsprep"),
         ("--set share.enabled=true,share.claim=media", "set share.allow"),
@@ -137,11 +138,6 @@ fn claims_take_their_values(cluster: &Cluster, strict: &str) {
         rendered.clone().prints(line);
     }
     cluster.sh(&format!("{claims} --set claims.disk.existingClaim=mine")).prints("\"mine\"").lacks("ReadWriteOnce");
-    // As after `helm upgrade --reuse-values` from a release that had no claims.
-    let keys =
-        cluster.sh("sed -n '/^claims:/,/^$/s/^  \\([a-zA-Z]*\\):.*/\\1/p' manifests/chart/values.yaml").ok().stdout;
-    let unset = keys.lines().filter(|key| *key != "enabled").map(|key| format!(" --set claims.{key}=null"));
-    assert_eq!(cluster.objects(&format!("{claims}{}", String::from_iter(unset))), cluster.objects(&claims));
 }
 
 fn a_share_takes_its_values(cluster: &Cluster, strict: &str) {
@@ -153,9 +149,4 @@ fn a_share_takes_its_values(cluster: &Cluster, strict: &str) {
     for line in ["\"ro\"", "type: NodePort", "\"address\":\"fixed\"", "\"small\"", "copy:v7", "serve-metrics"] {
         rendered.clone().prints(line);
     }
-    // As after `helm upgrade --reuse-values` from a release that had no share.
-    let keys =
-        ["options", "service", "stateStorageClassName", "image", "env", "nodeSelector", "tolerations", "resources"];
-    let unset = keys.map(|key| format!(" --set share.{key}=null")).concat();
-    assert_eq!(cluster.objects(&format!("{share}{unset}")), cluster.objects(&share));
 }

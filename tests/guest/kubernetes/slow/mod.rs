@@ -6,7 +6,6 @@ mod manual;
 mod migration;
 mod netboot;
 mod policy;
-mod released;
 mod serve;
 mod share;
 
