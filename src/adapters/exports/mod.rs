@@ -1,13 +1,19 @@
 //! The format of exports(5). Only what passes the rules in [`words`] is ever written, so no text of a user's can
 //! become another line, client or option.
 
+mod bad_entries;
+mod client_index;
 pub mod clients;
 mod parse;
+mod problems;
 #[cfg(test)]
 mod tests;
 pub mod words;
 
-pub use self::parse::{BadEntry, Parsed, parse};
+pub use self::bad_entries::BadEntries;
+pub use self::client_index::ClientIndex;
+pub use self::parse::{MAX_EXPORTS, Parsed, has_entries};
+pub use self::problems::Problems;
 
 /// One path, for one client.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,61 +1,67 @@
 //! Parses an exports file, tolerating CRLF line ends, a byte order mark and a missing final newline.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::mem::take;
 
-use super::{Export, words};
+use super::{BadEntries, Export, Problems, words};
 use crate::input::shorten;
 use crate::problem::Problem;
 
+/// Pairs of a path and a client. Each has its own copy of the path and the options, so more are only counted.
+pub const MAX_EXPORTS: usize = 10_000;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Parsed {
+    /// Incomplete if `count` is above [`MAX_EXPORTS`].
     pub exports: Vec<Export>,
-    pub warnings: Vec<Problem>,
-    /// The paths that are listed with no client. They are in `exports` too, for `*`.
-    pub bare_paths: Vec<String>,
-    pub bad_entries: Vec<BadEntry>,
+    pub count: usize,
+    pub warnings: Problems,
+    /// The paths that are listed with no client, each with its origin. They are in `exports` too, for `*`.
+    pub bare_paths: BTreeMap<String, String>,
+    pub bad_entries: BadEntries,
 }
 
-/// A line that cannot be read, with the lines that continue it.
-#[derive(Debug, PartialEq, Eq)]
-pub struct BadEntry {
-    pub problem: Problem,
-    text: String,
-    path: Option<String>,
-    /// `None` unless every client of the entry could be parsed.
-    pub clients: Option<Vec<String>>,
-}
-
-impl BadEntry {
-    /// Whether it seems to have been meant for `path`.
-    pub fn is_about(&self, path: &str) -> bool {
-        match &self.path {
-            Some(own) => own == path,
-            None => self.text.contains(path.trim_start_matches('/')),
-        }
-    }
-}
-
-/// Fails at the first bad entry. `origin` names the place of a line, given its number.
-pub fn parse(text: &str, origin: impl Fn(usize) -> String) -> Result<Parsed, Problem> {
+/// Whether `text` has anything but comments, be it good or bad.
+pub fn has_entries(text: &str) -> bool {
     let mut parsed = Parsed::default();
-    parsed.add_text(text, origin);
-    match parsed.bad_entries.first() {
-        Some(bad) => Err(bad.problem.clone()),
-        None => Ok(parsed),
-    }
+    parsed.add_text(text, |_| String::new());
+    parsed.count > 0 || parsed.bad_entries.problems.first().is_some()
 }
 
-/// The words of one entry, as they are collected from its lines.
+/// A line, with the lines that continue it.
 #[derive(Default)]
 struct Entry {
-    words: Vec<String>,
+    /// Each is followed by a line feed, which no word can hold.
+    words: String,
     text: String,
     first_line: usize,
-    problem: Option<Problem>,
+    /// The first line that cannot be split into words, and why.
+    bad_line: Option<(usize, &'static str)>,
+}
+
+struct BadWord<'a> {
+    kind: &'static str,
+    word: &'a str,
+    rule: Box<dyn Display + 'a>,
+}
+
+impl<'a> BadWord<'a> {
+    fn new(kind: &'static str, word: &'a str, rule: impl Display + 'a) -> Self {
+        Self { kind, word, rule: Box::new(rule) }
+    }
+
+    fn problem(&self, origin: &str) -> Problem {
+        let rule = self.rule.to_string();
+        Problem::new(
+            format!("{origin}: bad {} {:?}", self.kind, shorten(self.word)),
+            format!("{}{}.", rule[..1].to_uppercase(), &rule[1..]),
+        )
+    }
 }
 
 /// Adds the line's words, and says whether the next line continues it.
-fn split(line: &str, words: &mut Vec<String>) -> Result<bool, &'static str> {
+fn split(line: &str, words: &mut String) -> Result<bool, &'static str> {
     let line = line.trim_end();
     // Inside a comment, a lone carriage return would hide what an editor shows as the next lines.
     if line.contains('\r') {
@@ -70,7 +76,11 @@ fn split(line: &str, words: &mut Vec<String>) -> Result<bool, &'static str> {
                 is_continued = false;
                 break;
             }
-            ' ' | '\t' if !is_quoted => words.extend((!word.is_empty()).then(|| take(&mut word))),
+            ' ' | '\t' if !is_quoted && word.is_empty() => {}
+            ' ' | '\t' if !is_quoted => {
+                words.extend([&word, "\n"]);
+                word.clear();
+            }
             // Taken as part of a path, such a blank would hide the client after it, and a path with no client is open
             // to all.
             _ if letter.is_whitespace() && !is_quoted => {
@@ -97,14 +107,54 @@ fn unescape(word: &str) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|_| "give a path in UTF-8".to_owned())
 }
 
-/// The clients of an entry whose options are bad.
-fn clients_of(words: &[String]) -> Option<Vec<String>> {
-    let client = |word: &String| words::client(word.split('(').next()?).ok();
-    words.iter().filter(|word| !word.starts_with('-')).map(client).collect()
+fn path_of(word: &str) -> Result<String, BadWord<'_>> {
+    unescape(word).and_then(|text| words::path(&text)).map_err(|rule| BadWord::new("path", word, rule))
+}
+
+/// The clients of an entry whose path or options are bad, with a space after each.
+fn readable_clients<'a>(words: impl Iterator<Item = &'a str>) -> Option<String> {
+    let client = |word: &str| Some(words::client(word.split('(').next()?).ok()? + " ");
+    words.filter(|word| !word.starts_with('-')).map(client).collect::<Option<String>>().filter(|all| !all.is_empty())
+}
+
+/// Checks the words after an entry's path, and calls `visit` with each client, its default options and its own.
+/// The client is empty before a bracket that stands alone, and `None` if the entry has no client at all.
+fn for_each_client<'a>(
+    words: impl Iterator<Item = &'a str>,
+    mut visit: impl FnMut(Option<&str>, &str, &str),
+) -> Result<(), BadWord<'a>> {
+    let (mut defaults, mut has_client, mut last_word) = (String::new(), false, "");
+    for word in words {
+        last_word = word;
+        let bad_options = |rule| BadWord::new("options", word, rule);
+        if let Some(options) = word.strip_prefix('-') {
+            words::check_options(options, 0).map_err(bad_options)?;
+            defaults.extend([options, ","]);
+            continue;
+        }
+        let (client, options) = match word.split_once('(') {
+            None => (word, ""),
+            Some((client, options)) => options.strip_suffix(')').map(|inside| (client, inside)).ok_or_else(|| {
+                BadWord::new("options", word, "write each client as CLIENT(OPTION,OPTION), with no space in it")
+            })?,
+        };
+        words::check_options(options, defaults.len()).map_err(bad_options)?;
+        if !client.is_empty() {
+            words::client(client).map_err(|rule| BadWord::new("client", client, rule))?;
+        }
+        has_client = true;
+        visit(Some(client), &defaults, options);
+    }
+    if !has_client {
+        words::check_options("", defaults.len()).map_err(|rule| BadWord::new("options", last_word, rule))?;
+        visit(None, &defaults, "");
+    }
+    Ok(())
 }
 
 impl Parsed {
-    /// A bad entry goes into `bad_entries`, and the others are still read.
+    /// A bad entry goes into `bad_entries`, and the others are still read. `origin` names the place of a line, given
+    /// its number.
     pub fn add_text(&mut self, text: &str, origin: impl Fn(usize) -> String) {
         let mut entry = Entry::default();
         // The empty line at the end closes an entry whose last line is continued.
@@ -112,81 +162,74 @@ impl Parsed {
             if entry.words.is_empty() {
                 entry.first_line = number;
             }
-            entry.text.push_str(line);
+            entry.text.extend([line, "\n"]);
             let is_continued = split(line, &mut entry.words).unwrap_or_else(|cause| {
-                entry.problem.get_or_insert(Problem::new(format!("{}: {cause}", origin(number)), "Correct that line."));
+                entry.bad_line.get_or_insert((number, cause));
                 line.trim_end().ends_with('\\')
             });
             if !is_continued {
-                self.add_entry(take(&mut entry), &origin);
+                self.add_entry(&take(&mut entry), &origin);
             }
         }
     }
 
-    fn add_entry(&mut self, entry: Entry, origin: impl Fn(usize) -> String) {
-        let Entry { words, text, first_line, problem } = entry;
-        let (problem, clients) = match (problem, words.split_first()) {
-            (Some(problem), _) => (problem, None),
+    fn add_entry(&mut self, entry: &Entry, origin: impl Fn(usize) -> String) {
+        let mut words = entry.words.split_terminator('\n');
+        let path = words.next();
+        let clients = match (entry.bad_line, path) {
+            (Some((line, cause)), _) => {
+                let problem = || Problem::new(format!("{}: {cause}", origin(line)), "Correct that line.");
+                self.bad_entries.problems.add(problem);
+                None
+            }
             (None, None) => return,
-            (None, Some((path, rest))) => match self.add(&origin(first_line), path, rest) {
-                Ok(()) => return,
-                Err(problem) => (problem, clients_of(rest).filter(|clients| !clients.is_empty())),
-            },
+            (None, Some(path)) => {
+                let Err(bad) = self.add(|| origin(entry.first_line), path, words.clone()) else { return };
+                self.bad_entries.problems.add(|| bad.problem(&origin(entry.first_line)));
+                readable_clients(words)
+            }
         };
-        let path = words.first().and_then(|word| words::path(&unescape(word).ok()?).ok());
-        self.bad_entries.push(BadEntry { problem, text, path, clients });
+        match path.and_then(|word| path_of(word).ok()) {
+            Some(path) => self.bad_entries.add_with_path(path, clients),
+            None => self.bad_entries.add_without_path(&entry.text, clients),
+        }
     }
 
-    fn add(&mut self, origin: &str, path: &str, rest: &[String]) -> Result<(), Problem> {
-        let refuse = |kind: &str, word: &str, rule: &str| {
-            let shown = shorten(word);
-            Problem::new(
-                format!("{origin}: bad {kind} {shown:?}"),
-                format!("{}{}.", rule[..1].to_uppercase(), &rule[1..]),
-            )
-        };
-        let path = unescape(path).and_then(|text| words::path(&text)).map_err(|rule| refuse("path", path, &rule))?;
-        let (mut defaults, mut clients) = (String::new(), Vec::new());
-        for word in rest {
-            if let Some(options) = word.strip_prefix('-') {
-                words::options(options).map_err(|rule| refuse("options", word, &rule))?;
-                defaults = format!("{defaults}{options},");
-                continue;
+    fn add<'a>(
+        &mut self,
+        origin: impl Fn() -> String,
+        path: &'a str,
+        rest: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), BadWord<'a>> {
+        // Check and count first, so that nothing is built for an entry that is bad or over the limit.
+        let (path, mut count) = (path_of(path)?, 0);
+        for_each_client(rest.clone(), |_, _, _| count += 1)?;
+        self.count += count;
+        if self.count > MAX_EXPORTS {
+            return Ok(());
+        }
+        let origin = origin();
+        for_each_client(rest, |client, defaults, own| {
+            match client {
+                None => drop(self.bare_paths.insert(path.clone(), origin.clone())),
+                Some("") => self.warnings.add(|| lone_bracket_warning(&origin, &path, own)),
+                Some(_) => {}
             }
-            let (client, options) = match word.split_once('(') {
-                None => (word.as_str(), ""),
-                Some((client, options)) => {
-                    options.strip_suffix(')').map(|inside| (client, inside)).ok_or_else(|| {
-                        refuse("options", word, "write each client as CLIENT(OPTION,OPTION), with no space in it")
-                    })?
-                }
-            };
-            let options =
-                words::options(&format!("{defaults}{options}")).map_err(|rule| refuse("options", word, &rule))?;
-            let client = if client.is_empty() {
-                self.warnings.push(Problem::new(
-                    format!(
-                        "{origin}: no client stands right before {word}, so {path} is open to the world with those options"
-                    ),
-                    format!("Remove the space before the bracket, or write *{word} if that is meant."),
-                ));
-                "*".to_owned()
-            } else {
-                words::client(client).map_err(|rule| refuse("client", client, &rule))?
-            };
-            clients.push((client, options));
-        }
-        if clients.is_empty() {
-            self.bare_paths.push(path.clone());
-            self.warnings.push(Problem::new(
-                format!("{origin}: {path} names no client, so it is open to the world"),
-                "Name its clients, or write * if that is meant.",
-            ));
-            clients
-                .push(("*".to_owned(), words::options(&defaults).map_err(|rule| refuse("options", &defaults, &rule))?));
-        }
-        let export = |(client, options)| Export { origin: origin.to_owned(), path: path.clone(), client, options };
-        self.exports.extend(clients.into_iter().map(export));
-        Ok(())
+            self.exports.push(Export {
+                origin: origin.clone(),
+                path: path.clone(),
+                client: client.filter(|client| !client.is_empty()).unwrap_or("*").to_owned(),
+                options: [defaults, own].into_iter().flat_map(words::split_options).map(str::to_owned).collect(),
+            });
+        })
     }
+}
+
+fn lone_bracket_warning(origin: &str, path: &str, options: &str) -> Problem {
+    Problem::new(
+        format!(
+            "{origin}: no client stands right before ({options}), so {path} is open to the world with those options"
+        ),
+        format!("Remove the space before the bracket, or write *({options}) if that is meant."),
+    )
 }

@@ -7,7 +7,9 @@ const CLEAN: &str = "# shares\n/srv/a 10.0.0.0/8(rw,sync) pi.lan(ro)\n\n\"/srv/m
 const TABLE: &str = "/srv/a\t10.0.0.0/8(rw,sync)\n/srv/a\tpi.lan(ro)\n/srv/my\\040data\t*(ro,fsid=7)\n";
 
 fn read(text: &str) -> Result<Parsed, String> {
-    parse(text, |line| format!("line {line}")).map_err(|problem| problem.to_string())
+    let mut parsed = Parsed::default();
+    parsed.add_text(text, |line| format!("line {line}"));
+    parsed.bad_entries.problems.first().map(ToString::to_string).map_or(Ok(parsed), Err)
 }
 
 #[test]
@@ -25,7 +27,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         CLEAN.replace("(ro)", "(ro,) # a \"comment \\"),
     ] {
         let parsed = read(&saved).unwrap();
-        assert_eq!((render(&parsed.exports).as_str(), parsed.warnings), (TABLE, vec![]), "{saved:?}");
+        assert_eq!((render(&parsed.exports).as_str(), parsed.warnings), (TABLE, Problems::default()), "{saved:?}");
     }
 }
 
@@ -37,15 +39,25 @@ fn defaults_come_before_a_clients_own_options_and_the_last_word_counts() {
 }
 
 #[test]
-fn what_is_open_to_the_world_by_accident_is_warned_of() {
-    for (text, table, warning) in [
-        ("\n/data host (rw)", "/data\thost()\n/data\t*(rw)\n", "line 2: no client stands right before (rw)"),
-        ("/data -ro", "/data\t*(ro)\n", "line 1: /data names no client"),
+fn what_is_open_to_the_world_by_accident_is_noted() {
+    let parsed = read("\n/data host (rw)\n/bare -ro").unwrap();
+    assert_eq!(render(&parsed.exports), "/data\thost()\n/data\t*(rw)\n/bare\t*(ro)\n");
+    assert!(parsed.warnings.first().unwrap().cause.starts_with("line 2: no client stands right before (rw)"));
+    assert_eq!(Vec::from_iter(parsed.bare_paths), [("/bare".to_owned(), "line 3".to_owned())]);
+}
+
+#[test]
+fn exports_beyond_the_limit_are_counted_and_not_built() {
+    let full = format!("/a{}\n", " x".repeat(MAX_EXPORTS));
+    for (text, built, count) in [
+        (full.clone(), MAX_EXPORTS, MAX_EXPORTS),
+        (format!("{full}/b"), MAX_EXPORTS, MAX_EXPORTS + 1),
+        (format!("/b\n{full}"), 1, MAX_EXPORTS + 1),
     ] {
-        let parsed = read(text).unwrap();
-        assert_eq!(render(&parsed.exports), table);
-        assert!(parsed.warnings.len() == 1 && parsed.warnings[0].cause.starts_with(warning), "{:?}", parsed.warnings);
+        let parsed = read(&text).unwrap();
+        assert_eq!((parsed.exports.len(), parsed.count), (built, count));
     }
+    assert!(has_entries(&format!("/a y{}", " x".repeat(MAX_EXPORTS))) && has_entries("bad") && !has_entries("# /a"));
 }
 
 #[test]
@@ -64,6 +76,8 @@ fn an_error_names_the_line_and_the_cure() {
         ("/a *(fsid=x)", "give a number, a UUID or root"),
         ("/a *(sec=krb6)", "give sys, krb5"),
         ("/a *(xprtsec=tls)", "Leave out xprtsec"),
+        (&format!("/a{} x", " -rw".repeat(84)), "bad options \"x\". Give at most 250 bytes"),
+        (&format!("/a{}", " -rw".repeat(84)), "bad options \"-rw\". Give at most 250 bytes"),
         ("/a 10.0.0.0/33", "bad client \"10.0.0.0/33\""),
         ("/a 10.0.0.256", "bad client"),
         ("/a one,two(rw)", "bad client"),
@@ -109,7 +123,7 @@ proptest! {
     ) {
         if let (Ok(path), Ok(client), Ok(options)) = (words::path(&path), words::client(&client), words::options(&options)) {
             let exports = vec![Export { origin: "line 1".to_owned(), path, client, options }];
-            prop_assert_eq!(read(&render(&exports)), Ok(Parsed { exports, ..Parsed::default() }));
+            prop_assert_eq!(read(&render(&exports)), Ok(Parsed { exports, count: 1, ..Parsed::default() }));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The rules for a path, a client and an option. A refusal says what to give instead.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 type Checked<T> = Result<T, String>;
@@ -75,15 +76,28 @@ fn is_network(address: &str, mask: &str) -> bool {
 
 /// Validates a comma-separated list. Extra commas are ignored.
 pub fn options(text: &str) -> Checked<Vec<String>> {
-    if text.len() > MAX_OPTIONS_BYTES {
-        return Err(format!("give at most {MAX_OPTIONS_BYTES} bytes of options"));
-    }
-    text.split(',').filter(|word| !word.is_empty()).map(|word| option(word).map(|()| word.to_owned())).collect()
+    check_options(text, 0).map_err(|rule| rule.to_string())?;
+    Ok(split_options(text).map(str::to_owned).collect())
 }
 
-fn option(word: &str) -> Checked<()> {
-    let switches = || OPPOSITES.iter().flat_map(|&(one, other)| [one, other]).chain(SWITCHES);
-    let require = |is_valid: bool, what: &str| if is_valid { Ok(()) } else { Err(format!("in {word:?}, give {what}")) };
+pub(super) fn split_options(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').filter(|word| !word.is_empty())
+}
+
+/// `bytes_before` is the length of the default options that come before these.
+pub(super) fn check_options(text: &str, bytes_before: usize) -> Result<(), BadOptions<'_>> {
+    if bytes_before + text.len() > MAX_OPTIONS_BYTES {
+        return Err(BadOptions::TooLong);
+    }
+    split_options(text).try_for_each(option)
+}
+
+fn switches() -> impl Iterator<Item = &'static str> {
+    OPPOSITES.iter().flat_map(|&(one, other)| [one, other]).chain(SWITCHES)
+}
+
+fn option(word: &str) -> Result<(), BadOptions<'_>> {
+    let require = |is_valid: bool, wanted| if is_valid { Ok(()) } else { Err(BadOptions::Value { word, wanted }) };
     match word.split_once('=') {
         None if switches().any(|known| known == word) => Ok(()),
         Some(("fsid", value)) => require(Fsid::of(value).is_some(), "a number, a UUID or root"),
@@ -100,17 +114,35 @@ fn option(word: &str) -> Checked<()> {
         Some(("mountpoint" | "mp", value)) => {
             require(value.starts_with('/') && is_made_of(value, "/._-"), "a path of letters, digits and / . _ -")
         }
-        Some((name @ ("xprtsec" | "reexport"), _)) => {
-            Err(format!("leave out {name}, which needs a daemon that nfsprep does not run"))
-        }
-        _ => {
-            let name = word.split('=').next().unwrap_or(word).to_lowercase();
-            let likeness = |known: &&str| (strsim::jaro_winkler(known, &name) * 1e6) as u32;
-            let nearest = switches().chain(WITH_A_VALUE).max_by_key(likeness).unwrap_or_default();
-            let sign = if WITH_A_VALUE.contains(&nearest) { "=" } else { "" };
-            Err(format!(
-                "give options of exports(5), with commas and no spaces; {word:?} is none, and the nearest is {nearest}{sign}"
-            ))
+        Some((name @ ("xprtsec" | "reexport"), _)) => Err(BadOptions::NeedsADaemon(name)),
+        _ => Err(BadOptions::Unknown(word)),
+    }
+}
+
+/// It is put into words only when it is shown, since the search for the nearest option is slow.
+pub(super) enum BadOptions<'a> {
+    TooLong,
+    Value { word: &'a str, wanted: &'static str },
+    NeedsADaemon(&'a str),
+    Unknown(&'a str),
+}
+
+impl fmt::Display for BadOptions<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLong => write!(f, "give at most {MAX_OPTIONS_BYTES} bytes of options"),
+            Self::Value { word, wanted } => write!(f, "in {word:?}, give {wanted}"),
+            Self::NeedsADaemon(name) => write!(f, "leave out {name}, which needs a daemon that nfsprep does not run"),
+            Self::Unknown(word) => {
+                let name = word.split('=').next().unwrap_or(word).to_lowercase();
+                let likeness = |known: &&str| (strsim::jaro_winkler(known, &name) * 1e6) as u32;
+                let nearest = switches().chain(WITH_A_VALUE).max_by_key(likeness).unwrap_or_default();
+                let sign = if WITH_A_VALUE.contains(&nearest) { "=" } else { "" };
+                write!(
+                    f,
+                    "give options of exports(5), with commas and no spaces; {word:?} is none, and the nearest is {nearest}{sign}"
+                )
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::tasks::{EXPORTS_D, ExportsFile, FileOrigin, ReadFiles};
-use crate::adapters::exports::{self, Export, Parsed, words};
+use crate::adapters::exports::{self, Export, MAX_EXPORTS, Parsed, Problems, words};
 use crate::host::{Host, files};
 use crate::problem::Problem;
 use crate::serve::sys::disk_worker::Task;
@@ -15,7 +15,6 @@ use crate::stop::Stop;
 
 const DEFAULT_FILE: &str = "/etc/exports";
 const DEFAULT_OPTIONS: [&str; 4] = ["rw", "sync", "root_squash", "no_subtree_check"];
-const MAX_EXPORTS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -55,10 +54,10 @@ impl Source {
         if source.shares.is_empty() && source.places.is_empty() {
             let usual = files::read_if_present(&Host::resident(&Stop::never())?, DEFAULT_FILE)?.unwrap_or_default();
             // Debian's package installs an `/etc/exports` with only comments, which counts as no file.
-            if exports::parse(&usual, |_| String::new()).is_ok_and(|parsed| parsed.exports.is_empty()) {
-                source.variables = variables;
-            } else {
+            if exports::has_entries(&usual) {
                 source.places.push(DEFAULT_FILE.into());
+            } else {
+                source.variables = variables;
             }
         }
         Ok(source)
@@ -77,11 +76,11 @@ impl Source {
     pub fn read_strictly(&self) -> Result<Vec<Export>> {
         let files = ReadFiles(self.places.clone()).perform(&Host::resident(&Stop::never())?)?;
         let Reading { parsed, errors, .. } = self.read(files, &mut EarlierFiles::default())?;
-        if let Some(problem) = errors.into_iter().chain(parsed.bad_entries.into_iter().map(|bad| bad.problem)).next() {
-            bail!(problem);
+        if let Some(problem) = errors.first().or(parsed.bad_entries.problems.first()) {
+            bail!(problem.clone());
         }
         if parsed.exports.is_empty() {
-            bail!(self.nothing_to_export(&parsed.warnings));
+            bail!(self.nothing_to_export(&parsed.warnings.into_list("warnings")));
         }
         Ok(parsed.exports)
     }
@@ -103,26 +102,27 @@ impl Source {
 
     pub fn read(&self, files: Vec<ExportsFile>, earlier: &mut EarlierFiles) -> Result<Reading> {
         let (mut reading, mut texts) = (Reading::default(), BTreeMap::new());
+        let (mut errors, mut faults) = (Problems::default(), Problems::default());
         for ExportsFile { path, place, text, bound_from } in files {
             if place == FileOrigin::Unread {
-                reading.parsed.warnings.extend(text.ok().and_then(|text| self.unread_file_warning(&path, &text)));
+                if text.is_ok_and(|text| exports::has_entries(&text)) {
+                    reading.parsed.warnings.add(|| self.unread_file_warning(&path));
+                }
                 continue;
             }
             if let Some(now) = bound_from
                 && (now.ends_with("//deleted") || *earlier.bound_from.entry(path.clone()).or_insert(now.clone()) != now)
             {
-                reading.faults.push(replaced_file_fault(&path));
+                faults.add(|| replaced_file_fault(&path));
             }
-            let before = earlier.texts.iter().filter(|(file, _)| file.starts_with(&path));
-            let before: Vec<_> = before.map(|(file, text)| (file.clone(), text.clone())).collect();
             let is_emptied = place == FileOrigin::Named && text.as_ref().is_ok_and(|text| text.trim().is_empty());
             let to_read = match text {
-                Ok(_) if is_emptied => before,
+                Ok(_) if is_emptied => earlier.texts_in(&path),
                 Ok(text) => vec![(path.clone(), text)],
                 Err(error) => {
                     let cure = "Give an exports file of at most 1 MiB, saved as UTF-8.";
-                    reading.errors.push(Problem::new(format!("cannot read {}: {error}", path.display()), cure));
-                    before
+                    errors.add(|| Problem::new(format!("cannot read {}: {error}", path.display()), cure));
+                    earlier.texts_in(&path)
                 }
             };
             for (file, text) in to_read {
@@ -139,41 +139,49 @@ impl Source {
                 texts.insert(file, text);
             }
         }
+        reading.parsed.count += self.shares.len();
         reading.parsed.exports.extend(self.shares.iter().cloned());
         for (name, line) in &self.variables {
             add_variable(name, line, &mut reading.parsed)?;
         }
-        if reading.parsed.exports.len() > MAX_EXPORTS {
-            bail!(Problem::new(
-                format!(
-                    "there are {} pairs of a path and a client, and serve takes {MAX_EXPORTS}",
-                    reading.parsed.exports.len()
-                ),
-                "Name networks instead of hosts, or export a folder above the others."
-            ));
-        }
+        ensure_within_the_limit(reading.parsed.count)?;
         earlier.texts = texts;
-        Ok(reading)
+        Ok(Reading {
+            errors: errors.into_list("unreadable files"),
+            faults: faults.into_list("replaced files"),
+            ..reading
+        })
     }
 
     /// Warns of an unread file in `/etc/exports.d`. An upgrade must not export anything new, so that folder is read
     /// only on request.
-    fn unread_file_warning(&self, file: &Path, text: &str) -> Option<Problem> {
-        let has_exports = !exports::parse(text, |_| String::new()).is_ok_and(|parsed| parsed.exports.is_empty());
+    fn unread_file_warning(&self, file: &Path) -> Problem {
         let places = self.places.iter().map(|place| place.display().to_string()).chain([EXPORTS_D.to_owned()]);
         let flags: Vec<_> =
             places.clone().map(|place| format!("--exports-file {}", crate::input::quote(&place))).collect();
-        has_exports.then(|| {
-            Problem::new(
-                format!("{} is not read, so its exports are not served", file.display()),
-                format!(
-                    "To serve them, give `{}`, or set `exports-file = {:?}`.",
-                    flags.join(" "),
-                    Vec::from_iter(places)
-                ),
-            )
-        })
+        Problem::new(
+            format!("{} is not read, so its exports are not served", file.display()),
+            format!("To serve them, give `{}`, or set `exports-file = {:?}`.", flags.join(" "), Vec::from_iter(places)),
+        )
     }
+}
+
+impl EarlierFiles {
+    /// The text of the file at `path`, or of each file in that folder.
+    fn texts_in(&self, path: &Path) -> Vec<(PathBuf, String)> {
+        let inside = self.texts.range(path.to_owned()..).take_while(|(file, _)| file.starts_with(path));
+        inside.map(|(file, text)| (file.clone(), text.clone())).collect()
+    }
+}
+
+fn ensure_within_the_limit(pairs: usize) -> Result<()> {
+    if pairs > MAX_EXPORTS {
+        bail!(Problem::new(
+            format!("there are {pairs} pairs of a path and a client, and serve takes {MAX_EXPORTS}"),
+            "Name networks instead of hosts, or export a folder above the others."
+        ));
+    }
+    Ok(())
 }
 
 fn replaced_file_fault(file: &Path) -> Problem {
@@ -191,7 +199,7 @@ fn add_variable(name: &str, line: &str, parsed: &mut Parsed) -> Result<()> {
     if line.starts_with(['/', '"']) {
         parsed.add_text(line, |_| name.to_owned());
     } else {
-        parsed.warnings.push(skipped_variable(name, line.split_whitespace().next().unwrap_or_default()));
+        parsed.warnings.add(|| skipped_variable(name, line.split_whitespace().next().unwrap_or_default()));
     }
     Ok(())
 }
@@ -214,6 +222,7 @@ fn shares(settings: &ServeSettings) -> Result<Vec<Export>> {
         )),
         _ => {}
     }
+    ensure_within_the_limit(settings.shares.len() * settings.allow.len())?;
     let given = words::options(&settings.options.join(",")).map_err(|rule| anyhow::anyhow!("--options: {rule}"))?;
     let stays = |default: &&str| !given.iter().any(|it| it == default || words::are_opposites(it, default));
     let options: Vec<String> =
@@ -251,13 +260,27 @@ mod tests {
     }
 
     #[test]
+    fn too_many_pairs_are_refused_with_their_number() {
+        let flags = Vec::from_iter((0..101).flat_map(|n| [format!("--shares=/{n}"), format!("--allow=pi{n}")]));
+        let error = shares(&Settings::with(&Vec::from_iter(flags.iter().map(String::as_str))).serve).unwrap_err();
+        assert!(error.to_string().starts_with("there are 10201 pairs"), "{error}");
+        let variables = vec![("NFS_EXPORT_0".to_owned(), format!("/a{}", " x".repeat(6000))); 2];
+        let error =
+            Source { variables, ..Source::default() }.read(Vec::new(), &mut EarlierFiles::default()).err().unwrap();
+        assert!(error.to_string().starts_with("there are 12000 pairs"), "{error}");
+    }
+
+    #[test]
     fn a_variable_is_one_line_and_is_skipped_if_it_starts_with_no_path() {
         let read = |lines: &[&str]| {
             let variables = lines.iter().map(|line| ("NFS_EXPORT_0".to_owned(), (*line).to_owned())).collect();
             Source { variables, ..Source::default() }.read(Vec::new(), &mut EarlierFiles::default())
         };
         let parsed = read(&["# /a *", " /a *(ro)\n", "10.43.0.1"]).unwrap().parsed;
-        assert_eq!((exports::render(&parsed.exports).as_str(), parsed.warnings.len()), ("/a\t*(ro)\n", 2));
+        assert_eq!(
+            (exports::render(&parsed.exports).as_str(), parsed.warnings.into_list("warnings").len()),
+            ("/a\t*(ro)\n", 2)
+        );
         assert!(read(&["/a one\n/a *(rw)"]).err().unwrap().to_string().contains("more than one line"));
     }
 

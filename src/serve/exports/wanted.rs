@@ -1,11 +1,11 @@
 //! The configured exports, validated without touching any disk. A reload is all or nothing for each path, so a path
 //! whose new lines are invalid keeps its old ones.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::adapters::exports::words::Fsid;
-use crate::adapters::exports::{BadEntry, Export, Parsed, clients};
+use crate::adapters::exports::{BadEntries, ClientIndex, Export, Parsed, Problems, clients};
 use crate::problem::Problem;
 
 const HALF_WRITTEN: &str = "The file may be half written. If not, name the clients, or write * for everyone.";
@@ -33,89 +33,90 @@ pub fn refusal(export: &Export, cause: &str, cure: &str) -> Problem {
 }
 
 pub fn merge(parsed: Parsed, earlier: &Wanted, rules: Rules) -> Merged {
-    let Parsed { exports, mut warnings, bare_paths, bad_entries } = parsed;
+    let Parsed { exports, mut warnings, bare_paths, mut bad_entries, .. } = parsed;
+    let mut refusals = std::mem::take(&mut bad_entries.problems);
     let mut proposed = Wanted::new();
     for export in exports {
         proposed.entry(export.path.clone().into()).or_default().push(export);
     }
-    let mut refusals: Vec<Problem> = bad_entries.iter().map(|bad| bad.problem.clone()).collect();
     let mut wanted = Wanted::new();
     for (path, old) in earlier {
-        let bad: Vec<_> = bad_entries.iter().filter(|bad| bad.is_about(&old[0].path)).collect();
-        let is_bare = bare_paths.contains(&old[0].path) && old.iter().any(|export| export.client != "*");
-        if !bad.is_empty() {
-            keep_old_entries(&mut wanted, path, old, still_named(&proposed.remove(path).unwrap_or_default(), &bad));
+        let is_bare = bare_paths.contains_key(&old[0].path) && old.iter().any(|export| export.client != "*");
+        if bad_entries.are_about(&old[0].path) {
+            let good = proposed.remove(path).unwrap_or_default();
+            keep_old_entries(&mut wanted, path, old, &no_longer_named(old, &good, &bad_entries));
         } else if is_bare && let Some(new) = proposed.remove(path) {
-            refusals.push(refusal(&new[0], "had named clients, and now stands without any", HALF_WRITTEN));
-            keep_old_entries(&mut wanted, path, old, None);
+            refusals.add(|| refusal(&new[0], "had named clients, and now stands without any", HALF_WRITTEN));
+            keep_old_entries(&mut wanted, path, old, &HashSet::new());
         }
     }
     // A line that is cut short inside its path would open a folder above the export to everyone.
-    for path in bare_paths.iter().filter(|path| !earlier.contains_key(Path::new(path))) {
-        if earlier.values().any(|old| old[0].path.starts_with(path.as_str()))
+    let earlier_paths: BTreeSet<&str> = earlier.values().map(|old| old[0].path.as_str()).collect();
+    for path in bare_paths.keys().map(String::as_str) {
+        if earlier_paths.range(path..).next().is_some_and(|next| *next != path && next.starts_with(path))
             && let Some(new) = proposed.remove(Path::new(path))
         {
-            refusals.push(refusal(&new[0], "has no client, and is the start of another export's path", HALF_WRITTEN));
+            refusals.add(|| refusal(&new[0], "has no client, and is the start of another export's path", HALF_WRITTEN));
         }
     }
-    let is_about_a_refused_path = |warning: &Problem| {
-        let mut refused = bare_paths.iter().filter(|path| !proposed.contains_key(Path::new(path)));
-        refused.any(|path| warning.cause.contains(&format!(": {path} names no client")))
-    };
-    warnings.retain(|warning| !is_about_a_refused_path(warning));
-    proposed.retain(|_, entries| !bad_entries.iter().any(|bad| bad.is_about(&entries[0].path)));
+    proposed.retain(|_, entries| !bad_entries.are_about(&entries[0].path));
+    for (path, origin) in bare_paths.iter().filter(|(path, _)| proposed.contains_key(Path::new(path))) {
+        warnings.add(|| {
+            let cause = format!("{origin}: {path} names no client, so it is open to the world");
+            Problem::new(cause, "Name its clients, or write * if that is meant.")
+        });
+    }
 
     // If two paths ask for the same fsid, the path that already has it wins.
     let mut proposed: Vec<_> = proposed.into_iter().collect();
     let fsids =
         |entries: &[Export]| Vec::from_iter(entries.iter().map(|export| (export.client.clone(), export.fsid())));
-    proposed.sort_by_key(|(path, new)| earlier.get(path).is_none_or(|old| fsids(old) != fsids(new)));
+    proposed.sort_by_cached_key(|(path, new)| earlier.get(path).is_none_or(|old| fsids(old) != fsids(new)));
     let mut fsid_owners = FsidOwners::default();
     wanted.values().for_each(|entries| fsid_owners.add(entries));
     for (path, new) in proposed {
-        let named = Some(new.iter().map(|export| export.client.clone()).collect());
+        let old = earlier.get(&path).map_or(&[][..], Vec::as_slice);
+        let revoked = &client_names(old) - &client_names(&new);
         match deduplicate(new, &mut warnings).and_then(|new| ensure_possible(new, &fsid_owners, rules)) {
             Ok(new) => drop(wanted.insert(path.clone(), new)),
             Err(problem) => {
-                refusals.push(problem);
-                let old = earlier.get(&path).filter(|old| fsid_owners.conflict(old).is_none());
-                keep_old_entries(&mut wanted, &path, old.map_or(&[], Vec::as_slice), named);
+                refusals.add(|| problem);
+                if fsid_owners.conflict(old).is_none() {
+                    keep_old_entries(&mut wanted, &path, old, &revoked);
+                }
             }
         }
         fsid_owners.add(wanted.get(&path).map_or(&[], Vec::as_slice));
     }
-    warnings.extend(risks(&wanted, rules));
-    Merged { wanted, warnings, refusals }
+    warn_of_risks(&wanted, rules, &mut warnings);
+    Merged { wanted, warnings: warnings.into_list("warnings"), refusals: refusals.into_list("errors") }
 }
 
-/// The clients that a path's new lines name, or `None` if they cannot all be read.
-fn still_named(good: &[Export], bad: &[&BadEntry]) -> Option<Vec<String>> {
-    let mut named: Vec<String> = good.iter().map(|export| export.client.clone()).collect();
-    for entry in bad {
-        named.extend(entry.clients.clone()?);
-    }
-    Some(named)
+fn client_names(entries: &[Export]) -> HashSet<String> {
+    entries.iter().map(|export| export.client.to_lowercase()).collect()
 }
 
-/// Keeps a rejected path's old entries, but only for the clients that are still `named`: revoking access must always
-/// work.
-fn keep_old_entries(wanted: &mut Wanted, path: &Path, old: &[Export], named: Option<Vec<String>>) {
-    let is_named = |export: &&Export| {
-        named.as_ref().is_none_or(|named| named.iter().any(|client| client.eq_ignore_ascii_case(&export.client)))
-    };
-    let kept: Vec<Export> = old.iter().filter(is_named).cloned().collect();
+/// The clients of a path's `old` entries that none of its new lines, good or bad, can have named.
+fn no_longer_named(old: &[Export], good: &[Export], bad: &BadEntries) -> HashSet<String> {
+    bad.not_named(&old[0].path, &client_names(old) - &client_names(good))
+}
+
+/// Keeps a rejected path's old entries, but not for the `revoked` clients: taking access away must always work.
+fn keep_old_entries(wanted: &mut Wanted, path: &Path, old: &[Export], revoked: &HashSet<String>) {
+    let kept: Vec<Export> =
+        old.iter().filter(|export| !revoked.contains(&export.client.to_lowercase())).cloned().collect();
     if !kept.is_empty() {
         wanted.insert(path.to_owned(), kept);
     }
 }
 
-fn deduplicate(entries: Vec<Export>, warnings: &mut Vec<Problem>) -> Result<Vec<Export>, Problem> {
+fn deduplicate(entries: Vec<Export>, warnings: &mut Problems) -> Result<Vec<Export>, Problem> {
     let (mut distinct, mut index_of) = (Vec::<Export>::new(), HashMap::new());
     for export in entries {
         match index_of.get(&export.client.to_lowercase()).map(|index: &usize| &distinct[*index]) {
             Some(first) if first.options == export.options => {
                 let cause = format!("is exported to {} a second time, and is taken once", export.client);
-                warnings.push(refusal(&export, &cause, "Remove one of the two."));
+                warnings.add(|| refusal(&export, &cause, "Remove one of the two."));
             }
             Some(_) => {
                 let cause = format!("is exported to {} twice, with different options", export.client);
@@ -146,63 +147,76 @@ fn ensure_possible(entries: Vec<Export>, fsid_owners: &FsidOwners, rules: Rules)
 /// The kernel looks up an `fsid` among the calling client's exports, so two paths may share one if no client can match
 /// both.
 #[derive(Default)]
-struct FsidOwners(HashMap<Fsid, Vec<Export>>);
+struct FsidOwners(HashMap<Fsid, ClientIndex<Owner>>);
+
+struct Owner {
+    path: String,
+    origin: String,
+}
 
 impl FsidOwners {
     fn add(&mut self, entries: &[Export]) {
         for (fsid, export) in entries.iter().filter_map(|export| Some((export.fsid()?, export))) {
-            self.0.entry(fsid).or_default().push(export.clone());
+            let owner = Owner { path: export.path.clone(), origin: export.origin.clone() };
+            self.0.entry(fsid).or_default().add(&export.client, owner);
         }
     }
 
-    fn conflict<'a>(&'a self, entries: &'a [Export]) -> Option<(&'a Export, &'a Export)> {
-        entries.iter().find_map(|export| {
-            let mut owners = self.0.get(&export.fsid()?)?.iter();
-            Some((export, owners.find(|owner| clients::may_overlap(&owner.client, &export.client))?))
-        })
+    fn conflict<'a>(&'a self, entries: &'a [Export]) -> Option<(&'a Export, &'a Owner)> {
+        entries.iter().find_map(|export| Some((export, self.0.get(&export.fsid()?)?.overlapping(&export.client)?)))
     }
 }
 
 /// Returns a function that gives an export's NFSv4 path, if NFSv4 clients can reach it. An export with `fsid=0` is
 /// their `/`.
 pub fn v4_paths(wanted: &Wanted) -> impl Fn(&Export) -> Option<String> {
-    let roots: Vec<_> = wanted.values().flatten().filter(|export| export.fsid() == Some(Fsid::ROOT)).collect();
+    let (mut roots, mut has_a_root) = (ClientIndex::default(), false);
+    for root in wanted.values().flatten().filter(|export| export.fsid() == Some(Fsid::ROOT)) {
+        roots.add(&root.client, root.path.as_str());
+        has_a_root = true;
+    }
     let is_numbered = |export: &Export| matches!(export.fsid(), Some(Fsid::Number(_)));
-    let has_a_pseudo_root =
-        roots.is_empty() && !wanted.get(Path::new("/")).is_some_and(|top| top.iter().any(is_numbered));
+    let has_a_pseudo_root = !has_a_root && !wanted.get(Path::new("/")).is_some_and(|top| top.iter().any(is_numbered));
     move |export| {
-        let matching_root = roots.iter().find(|root| clients::may_overlap(&root.client, &export.client));
-        let root = matching_root.map(|root| root.path.as_str()).or(has_a_pseudo_root.then_some("/"))?;
+        let root = roots.overlapping(&export.client).copied().or(has_a_pseudo_root.then_some("/"))?;
         Some(format!("/{}", Path::new(&export.path).strip_prefix(root).ok()?.display()))
     }
 }
 
-fn risks(wanted: &Wanted, rules: Rules) -> Vec<Problem> {
-    let (mut warnings, v4_path) = (Vec::new(), v4_paths(wanted));
+fn warn_of_risks(wanted: &Wanted, rules: Rules, warnings: &mut Problems) {
+    let v4_path = v4_paths(wanted);
     for entries in wanted.values() {
         for export @ Export { origin, path, client, .. } in entries {
             let is_everyone = ["*", "0.0.0.0/0", "::/0"].contains(&client.as_str());
             if is_everyone && export.has("rw") && export.has("no_root_squash") && !export.takes_kerberos() {
-                warnings.push(Problem::new(
-                    format!("{origin}: whoever reaches this server may write to {path} as root"),
-                    format!("Name its clients instead of {client}, or remove no_root_squash."),
-                ));
+                warnings.add(|| {
+                    Problem::new(
+                        format!("{origin}: whoever reaches this server may write to {path} as root"),
+                        format!("Name its clients instead of {client}, or remove no_root_squash."),
+                    )
+                });
             }
             if let Some(network) = clients::network_meant_by_wildcard(client) {
-                warnings.push(Problem::new(
-                    format!("{origin}: {client} matches no address, since a wildcard matches only host names"),
-                    format!("Write {network} instead."),
-                ));
+                warnings.add(|| {
+                    Problem::new(
+                        format!("{origin}: {client} matches no address, since a wildcard matches only host names"),
+                        format!("Write {network} instead."),
+                    )
+                });
             }
         }
         if rules.has_v4 && entries.iter().any(|export| v4_path(export).is_none()) {
-            warnings.push(Problem::new(
-                format!("NFSv4 clients cannot reach {}, since it lies under no export with fsid=0", entries[0].path),
-                "Remove the fsid from the export that is their root.",
-            ));
+            warnings.add(|| {
+                Problem::new(
+                    format!(
+                        "NFSv4 clients cannot reach {}, since it lies under no export with fsid=0",
+                        entries[0].path
+                    ),
+                    "Remove the fsid from the export that is their root.",
+                )
+            });
         }
     }
-    warnings
 }
 
 #[cfg(test)]
@@ -248,6 +262,7 @@ mod tests {
             ("/a x(fsid=0)\n/a/b x\n/ab x", Some("NFSv4 clients cannot reach /ab,")),
             ("/a 10.9.0.0/24(fsid=0)\n/b 10.8.0.0/24(fsid=0)", None),
             ("/a x(fsid=1) y(fsid=1)", None),
+            ("#\n/a -ro", Some("line 2: /a names no client, so it is open to the world")),
             ("/a x(rw,fsid=1)\n#\n\"/a\" x(rw,fsid=1)", Some("line 3: /a is exported to x a second time")),
             (
                 "/a 10.9.*(ro)",
@@ -272,12 +287,25 @@ mod tests {
             ("/a one(rw) two(rw)\n/b", "/a one(rw); /a two(rw); /b one(rw,fsid=1)", 1),
             ("/a one(rw,fsid=1)\n/b one(ro,fsid=1)", "/a one(rw); /b one(ro,fsid=1)", 1),
             ("/a one(fsid=1)\n/b one(fsid=2)", "/a one(fsid=1); /b one(fsid=2)", 0),
+            ("a TWO(ro)\n/b one(ro)", "/a two(rw); /b one(ro)", 1),
+            ("export “/a” one(ro)\n/b one(ro)", "/a one(rw); /a two(rw); /b one(ro)", 1),
+            ("# all\r/a one(ro)\r/b one(ro)\r#", "/a one(rw); /a two(rw); /b one(rw,fsid=1)", 1),
             ("/new x(rw)\n/new y(nonsense)", "", 1),
             ("# nothing", "", 0),
         ] {
             let merged = from_text(text, &earlier);
             assert_eq!((shown(&merged.wanted).as_str(), merged.refusals.len()), (expected, refusals), "{text:?}");
         }
+    }
+
+    #[test]
+    fn only_the_first_problems_are_kept_and_every_bad_line_still_counts() {
+        let earlier = from_text("/last one(rw) two(rw)", &Wanted::new()).wanted;
+        let lines = String::from_iter((0..300).map(|n| format!("/bad{n} x(nonsense)\n/bare{n}\n")));
+        let Merged { wanted, warnings, refusals } = from_text(&format!("{lines}/last one(nonsense)"), &earlier);
+        assert_eq!((wanted.len(), wanted[Path::new("/last")].as_slice()), (301, &earlier[Path::new("/last")][..1]));
+        assert_eq!((warnings.len(), refusals.len()), (101, 101));
+        assert!(warnings[100].cause.ends_with(": 200 more") && refusals[100].cause.ends_with(": 201 more"));
     }
 
     proptest! {

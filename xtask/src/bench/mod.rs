@@ -36,6 +36,8 @@ pub enum Part {
     Start,
     /// How a start, a reload and the idle CPU of serve grow with the exports
     Exports,
+    /// The time and memory of a reload with a large or bad exports file, and whether serve answers meanwhile
+    LargeFiles,
     /// How long a client stalls when its server's address moves
     Failover,
     /// How long clients wait after a power cut under Pacemaker, with serve and with Pacemaker's own NFS agents
@@ -69,6 +71,7 @@ pub fn run(parts: &[Part], binary: Option<PathBuf>) -> Result<()> {
             Part::Stalls => serve::stalls::at_restarts(&serve::site(&binary)?, &mut targets),
             Part::Restarts => serve::restarts::measure(&binary, &mut targets),
             Part::Exports => serve::many_exports::measure(&serve::site(&binary)?, &mut targets),
+            Part::LargeFiles => serve::large_files::measure(&serve::site(&binary)?, &mut targets),
             Part::Start => serve::start::measure(&serve::site(&binary)?, &mut targets),
             Part::Failover => serve::failover::measure(&binary, &mut targets),
             Part::Pacemaker => serve::pacemaker::measure(&binary, &mut targets),

@@ -2,6 +2,7 @@
 
 pub mod failover;
 pub mod footprint;
+pub mod large_files;
 pub mod many_clients;
 pub mod many_exports;
 pub mod pacemaker;
