@@ -42,8 +42,8 @@ pub fn find(host: &Host) -> Result<Vec<Listener>> {
     rpc::call_in_parallel(kernel_sockets, if_lockd).into_iter().filter_map(Result::transpose).collect()
 }
 
-pub fn is_in_grace(host: &Host) -> bool {
-    files::read_if_present(host, GRACE_HAS_ENDED).is_ok_and(|answer| answer.is_some_and(|text| text.starts_with('N')))
+pub fn is_in_grace(host: &Host) -> Result<bool> {
+    Ok(files::read_if_present(host, GRACE_HAS_ENDED)?.is_some_and(|answer| answer.starts_with('N')))
 }
 
 pub fn end_grace(_: &Host) -> Result<()> {

@@ -28,7 +28,6 @@ use tokio::sync::{oneshot, watch};
 pub use self::commands::{client, clients};
 use self::commands::{disk_tasks, dry_run};
 pub use self::config::Config;
-use self::control::control_server;
 use self::control::inbox::Request;
 use self::control::status::Status;
 use self::daemons::ports;
@@ -81,11 +80,11 @@ pub async fn run(config: Config, stop: &Stop, preparation: impl Future<Output = 
     let (status, (requests, inbox)) = (watch::Sender::new(Status::new()), mpsc::channel());
     forward_signals(requests.clone())?;
     preflight::require(&CAPABILITIES)?;
-    let socket = control_server::start(status.subscribe(), requests.clone())?;
+    let socket = control::socket::start(status.subscribe(), requests.clone())?;
     if let Some(address) = config.listen {
         http::start(address, status.subscribe(), config.take_over || config.listen_may_be_shared)?;
     }
-    tokio::spawn(control_server::tell_systemd(status.subscribe()));
+    tokio::spawn(control::systemd::keep_informed(status.subscribe()));
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.min(MAX_OPEN_FILES), hard.min(MAX_OPEN_FILES))?;
     nix::sys::prctl::set_child_subreaper(true).context("becoming a subreaper")?;

@@ -22,6 +22,8 @@ pub struct Description {
     pub mounted_over_v3: Vec<IpAddr>,
     /// The clients that have taken an NFSv3 lock.
     pub lock_holders: Vec<IpAddr>,
+    /// Why `lock_holders` is not known, and so empty.
+    pub lock_holders_error: Option<String>,
     /// What would be lost if the server moved to another node.
     pub risks_of_a_move: Vec<Warning>,
     /// An address that clients use and that is not the first of its interface, which suggests a virtual IP.

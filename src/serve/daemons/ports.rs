@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::check;
 use crate::adapters::nfsd;
-use crate::adapters::rpc::{Endpoint, Program, Protocol};
+use crate::adapters::rpc::{self, Endpoint, Program, Protocol};
 use crate::host::{Host, preflight, sockets};
 use crate::problem::Problem;
 use crate::serve::config::Config;
@@ -86,13 +86,18 @@ fn other_server(host: &Host) -> Result<Option<Problem>> {
 /// Detects another server behind threads that no `serve` is known to have left. Without `hostPID` its daemons are
 /// invisible, and with NFSv4 alone they have no port. But a call from a new client is answered only if a mountd runs.
 pub fn ensure_no_hidden_server(host: &Host, port: u16) -> Result<()> {
-    if !preflight::node_owns_its_kernel(host)? && check::through_mountd(port).is_ok() {
-        bail!(Problem::new(
+    if preflight::node_owns_its_kernel(host)? {
+        return Ok(());
+    }
+    match check::through_mountd(port) {
+        Ok(()) => bail!(Problem::new(
             "another NFS server runs here, outside this container",
             "Stop it first: a network namespace has one kernel NFS server."
-        ));
+        )),
+        // The call never left this process, and so says nothing.
+        Err(error @ rpc::Error::Io(_)) => Err(error).context("looking for another NFS server"),
+        Err(_) => Ok(()),
     }
-    Ok(())
 }
 
 /// Reports the needed ports that are in use, with at most one problem for each service.

@@ -74,7 +74,7 @@ impl FailureCount {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Nothing runs until [`Self::start`].
+    /// Nothing runs until [`Self::advance_start`].
     pub fn new(launcher: Launcher<'a>) -> Self {
         let slot = |daemon| Slot {
             daemon,
@@ -89,24 +89,27 @@ impl<'a> Supervisor<'a> {
         Self { launcher, slots: daemons::wanted(launcher.config).map(slot).collect() }
     }
 
-    /// Waits until each daemon is ready, and fails if one does not start. A failure of a daemon that `is_optional`
-    /// matches is left to [`Self::restart_exited`].
+    /// Calls [`Self::advance_start`] until the daemons are ready.
     pub fn start(&mut self, state: DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<()> {
-        loop {
-            self.restart_exited(state)?;
-            let mut is_complete = true;
-            for slot in &mut self.slots {
-                match slot.last_failure.take() {
-                    Some(cause) if !is_optional(slot.daemon) => return Err(with_advice(cause)),
-                    Some(cause) => slot.last_failure = Some(cause),
-                    None => is_complete &= slot.has_started,
-                }
-            }
-            if is_complete {
-                return Ok(());
-            }
+        while !self.advance_start(state, &is_optional)? {
             std::thread::sleep(clock::DAEMON_START);
         }
+        Ok(())
+    }
+
+    /// Starts the daemons that are due, and returns whether all are ready. Fails if one does not start. A failure of a
+    /// daemon that `is_optional` matches is left to [`Self::restart_exited`].
+    pub fn advance_start(&mut self, state: DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<bool> {
+        self.restart_exited(state)?;
+        let mut is_complete = true;
+        for slot in &mut self.slots {
+            match slot.last_failure.take() {
+                Some(cause) if !is_optional(slot.daemon) => return Err(with_advice(cause)),
+                Some(cause) => slot.last_failure = Some(cause),
+                None => is_complete &= slot.has_started,
+            }
+        }
+        Ok(is_complete)
     }
 
     /// Starts the daemons that are due, and returns those that have just come up after a failure. Fails once a daemon

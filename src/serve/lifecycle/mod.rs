@@ -1,11 +1,17 @@
 //! The life of a `serve`, as a pure state machine. `server/` feeds it events and carries out its actions.
-//! `docs/architecture.md` has the diagram.
+//! `docs/architecture.md` has the diagram. The order of a start, the grace period and the state folder's stand-in each
+//! have a file of their own, which is as pure.
 
+pub mod grace;
+pub mod stand_in;
+pub mod start;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::time::Duration;
+
+pub use self::start::{Progress, StartMode, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -13,11 +19,11 @@ pub enum State {
     Starting,
     /// Waits for the ownership lock, a `flock` on nfsd's `threads` file.
     Acquiring,
-    /// Has the lock, starts its daemons and runs a health check. `mode` is set once it has inspected the kernel's
-    /// threads.
+    /// Has the lock, starts its daemons and runs a health check. `progress` is set once it has inspected the
+    /// kernel's threads.
     Verifying {
         origin: Origin,
-        mode: Option<StartMode>,
+        progress: Option<Progress>,
     },
     Serving,
     /// Has released the lock for a successor, and takes it back if the successor fails. A stop request waits for the
@@ -44,14 +50,6 @@ pub enum Origin {
     /// A running `serve`, which resumes if this one fails.
     Predecessor,
     Itself,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StartMode {
-    /// Starts the threads. Clients reclaim their locks in a grace period.
-    Cold,
-    /// Takes over the running threads, with their clients and locks.
-    Adopt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,11 +111,13 @@ pub enum Event {
         threads: Threads,
         can_start_cold: bool,
     },
+    /// A step of the start is done, other than the last.
+    StepDone,
     /// The daemons run. `is_healthy` is the result of the health check.
     Started {
         is_healthy: bool,
     },
-    /// The last action failed.
+    /// An action failed. Of those that were to follow it, only the clean-up has run.
     Failed,
     PredecessorGone,
     RestartNeeded {
@@ -142,8 +142,8 @@ pub enum Action {
     Reacquire,
     /// Gives `Inspected` or `Failed`.
     Inspect,
-    /// Gives `Started` or `Failed`.
-    Start(StartMode),
+    /// One step of a start. Gives `StepDone`, `Started`, `Failed`, or nothing while it waits.
+    Start(Progress),
     /// Records this server in the state folder, if that is writable. With `retires`, the previous pod never takes over
     /// again.
     WriteRecord {
@@ -155,6 +155,7 @@ pub enum Action {
     Announce,
     /// Supervises the daemons, the exports and the state folder.
     Supervise,
+    /// Gives `Failed` or nothing.
     StopThreads(StopReason),
     EndDaemons,
     ReleaseLock,
@@ -164,6 +165,13 @@ pub enum Action {
     HangUp,
     /// Logs why it is still in this state.
     LogObstacle,
+}
+
+impl Action {
+    /// Whether it still runs after an earlier action of its list has failed. Every other one depends on those before it.
+    pub fn is_clean_up(&self) -> bool {
+        matches!(self, Self::EndDaemons | Self::ReleaseLock | Self::HangUp | Self::LogObstacle)
+    }
 }
 
 impl State {
@@ -182,6 +190,16 @@ impl State {
         Some(Duration::from_secs(seconds))
     }
 
+    /// Whether one deadline runs on from `earlier` to this state. A whole start has one, and a stop request does not
+    /// prolong a hand-over.
+    pub fn shares_deadline_with(self, earlier: Self) -> bool {
+        match (earlier, self) {
+            (Self::Verifying { .. }, Self::Verifying { .. }) => true,
+            (Self::Yielding { stage: earlier, .. }, Self::Yielding { stage, .. }) => earlier == stage,
+            _ => earlier == self,
+        }
+    }
+
     pub fn is_final(self) -> bool {
         self.deadline().is_none()
     }
@@ -195,7 +213,10 @@ impl State {
             }
             Self::Serving
             | Self::Yielding { .. }
-            | Self::Verifying { origin: Origin::Itself, mode: None | Some(StartMode::Adopt) } => return None,
+            | Self::Verifying {
+                origin: Origin::Itself,
+                progress: None | Some(Progress { mode: StartMode::Adopt, .. }),
+            } => return None,
             Self::Starting | Self::Verifying { .. } => "starting",
             Self::Acquiring => "waiting for its predecessor to hand over",
             Self::Recovering => "it cannot start its daemons again, and keeps trying",
@@ -210,7 +231,7 @@ pub fn transition(state: State, event: Event) -> (State, Vec<Action>) {
     let next = match state {
         State::Starting => starting(event),
         State::Acquiring => acquiring(event),
-        State::Verifying { origin, mode } => verifying(origin, mode, event),
+        State::Verifying { origin, progress } => verifying(origin, progress, event),
         State::Serving => serving(event),
         State::Yielding { stage, stop } => yielding(stage, stop, event),
         State::Recovering => recovering(event),
@@ -245,47 +266,54 @@ fn acquiring(event: Event) -> Next {
 
 fn inspect(origin: Origin, mut actions: Vec<Action>) -> Next {
     actions.push(Action::Inspect);
-    Some((State::Verifying { origin, mode: None }, actions))
+    Some((State::Verifying { origin, progress: None }, actions))
 }
 
-fn verifying(origin: Origin, mode: Option<StartMode>, event: Event) -> Next {
-    let start = |mode, mut actions: Vec<Action>| {
-        actions.push(Action::Start(mode));
-        Some((State::Verifying { origin, mode: Some(mode) }, actions))
+fn verifying(origin: Origin, progress: Option<Progress>, event: Event) -> Next {
+    let go_to = |progress, mut actions: Vec<Action>| {
+        actions.push(Action::Start(progress));
+        Some((State::Verifying { origin, progress: Some(progress) }, actions))
     };
+    let [cold, adopt] = [StartMode::Cold, StartMode::Adopt].map(Progress::first);
     match event {
         Event::Inspected { threads, can_start_cold } => match (threads, can_start_cold) {
-            (Threads::Adoptable, _) => start(StartMode::Adopt, Vec::new()),
-            (Threads::None, true) => start(StartMode::Cold, Vec::new()),
-            (Threads::Unsuitable(reason), true) => start(StartMode::Cold, vec![Action::StopThreads(reason)]),
+            (Threads::Adoptable, _) => go_to(adopt, Vec::new()),
+            (Threads::None, true) => go_to(cold, Vec::new()),
+            (Threads::Unsuitable(reason), true) => go_to(cold, vec![Action::StopThreads(reason)]),
             // Serving with the wrong settings is better than not serving.
-            (Threads::Unsuitable(_), false) if origin == Origin::Itself => start(StartMode::Adopt, Vec::new()),
-            (Threads::None | Threads::Unsuitable(_), false) => abandon(origin, mode),
+            (Threads::Unsuitable(_), false) if origin == Origin::Itself => go_to(adopt, Vec::new()),
+            (Threads::None | Threads::Unsuitable(_), false) => abandon(origin, progress),
         },
+        Event::Tick => go_to(progress?, Vec::new()),
+        Event::StepDone => go_to(progress?.next()?, Vec::new()),
         Event::Started { is_healthy: false } | Event::StopRequested(_) if origin == Origin::Predecessor => {
-            abandon(origin, mode)
+            abandon(origin, progress)
         }
         Event::Started { .. } => {
             let record = Action::WriteRecord { retires: origin != Origin::Itself };
             Some((State::Serving, vec![record, Action::TellPredecessor, Action::Announce]))
         }
         Event::PredecessorGone if origin == Origin::Predecessor => {
-            Some((State::Verifying { origin: Origin::Nobody, mode }, Vec::new()))
+            Some((State::Verifying { origin: Origin::Nobody, progress }, Vec::new()))
         }
-        // The threads have not been inspected yet and may be another server's, so leave them running.
-        Event::StopRequested(_) if origin == Origin::Nobody && mode.is_none() => {
-            Some((State::Stopping, vec![Action::ReleaseLock]))
-        }
-        Event::StopRequested(stop_mode) => stop(stop_mode),
-        Event::Failed | Event::Deadline => abandon(origin, mode),
+        Event::StopRequested(mode) => match progress {
+            // The threads have not been inspected yet and may be another server's, so leave them running.
+            None if origin == Origin::Nobody => Some((State::Stopping, vec![Action::ReleaseLock])),
+            // There is nothing that could linger.
+            Some(progress) if progress.mode == StartMode::Cold && !progress.has_started_threads() => {
+                stop(StopMode::Now)
+            }
+            _ => stop(mode),
+        },
+        Event::Failed | Event::Deadline => abandon(origin, progress),
         _ => None,
     }
 }
 
-/// Gives up a start. Adopted threads keep running, and threads from this cold start are stopped.
-fn abandon(origin: Origin, mode: Option<StartMode>) -> Next {
+/// Gives up a start. Only the threads that it has started itself are stopped.
+fn abandon(origin: Origin, progress: Option<Progress>) -> Next {
     let mut actions = Vec::new();
-    if mode == Some(StartMode::Cold) {
+    if progress.is_some_and(Progress::has_started_threads) {
         actions.push(Action::StopThreads(StopReason::FailedStart));
     }
     actions.push(Action::EndDaemons);

@@ -21,6 +21,12 @@ enum Disturbance {
     Daemons(usize, bool, bool),
     StateFolderWorks(bool),
     OtherSettings(bool),
+    /// Whether the threads can be inspected, and whether they can be stopped.
+    Kernel(bool, bool),
+    /// Its daemons neither start nor fail.
+    DaemonsHang(usize, bool),
+    /// Something else stops the threads. A server that notices sends itself `RestartNeeded`.
+    ThreadsStoppedFromOutside,
 }
 
 #[derive(Debug)]
@@ -33,6 +39,7 @@ struct Process {
     has_served: bool,
     was_signalled: bool,
     started_the_threads: bool,
+    inspected_running_threads: bool,
 }
 
 #[derive(Debug, Default)]
@@ -44,10 +51,20 @@ struct Node {
     connection: Option<(usize, bool)>,
     daemons_fail: [bool; 2],
     check_fails: [bool; 2],
+    daemons_hang: [bool; 2],
+    inspection_fails: bool,
+    stop_fails: bool,
     state_folder_fails: bool,
     settings_differ: bool,
     /// Whether a predecessor can kill its successor.
     shares_pids: bool,
+}
+
+impl Process {
+    fn fail(&mut self) {
+        self.actions.retain(Action::is_clean_up);
+        self.events.push_front(Event::Failed);
+    }
 }
 
 impl Node {
@@ -68,6 +85,9 @@ impl Node {
             Disturbance::Daemons(id, start, pass) => (self.daemons_fail[id], self.check_fails[id]) = (!start, !pass),
             Disturbance::StateFolderWorks(works) => self.state_folder_fails = !works,
             Disturbance::OtherSettings(differ) => self.settings_differ = differ,
+            Disturbance::Kernel(inspects, stops) => (self.inspection_fails, self.stop_fails) = (!inspects, !stops),
+            Disturbance::DaemonsHang(id, hang) => self.daemons_hang[id] = hang,
+            Disturbance::ThreadsStoppedFromOutside => self.threads_run = false,
         }
         for (id, process) in self.processes.iter().enumerate() {
             let has_daemons = process.as_ref().is_some_and(|process| process.has_daemons);
@@ -85,6 +105,7 @@ impl Node {
             has_served: false,
             was_signalled: false,
             started_the_threads: false,
+            inspected_running_threads: false,
         });
     }
 
@@ -107,6 +128,7 @@ impl Node {
             return self.perform(id, action);
         }
         if process.state.is_final() && process.state != State::HandedOver {
+            assert!(!process.has_daemons && self.lock != Some(id), "{id} has not cleaned up: {self:#?}");
             return self.end(id);
         }
         let event = process.events.pop_front().or(from_peer).unwrap_or(idle);
@@ -134,35 +156,49 @@ impl Node {
                 process.events.push_front(Event::LockAcquired { from_predecessor: is_connected });
             }
             Action::Acquire if !is_connected => self.connection = Some((id, false)),
+            Action::Inspect if self.inspection_fails => process.fail(),
             Action::Inspect => {
+                (process.started_the_threads, process.inspected_running_threads) = (false, self.threads_run);
                 let threads = match (self.threads_run, self.settings_differ) {
                     (false, _) => Threads::None,
                     (true, false) => Threads::Adoptable,
                     (true, true) => Threads::Unsuitable(StopReason::OtherSettings("they differ".to_owned())),
                 };
-                process.events.push_front(Event::Inspected { threads, can_start_cold: !self.state_folder_fails });
+                process.events.push_back(Event::Inspected { threads, can_start_cold: !self.state_folder_fails });
             }
-            Action::Start(mode) => {
-                process.has_daemons = true;
-                process.started_the_threads = mode == StartMode::Cold;
-                assert_eq!(self.threads_run, mode == StartMode::Adopt);
-                self.threads_run = true;
-                let started = Event::Started { is_healthy: !self.check_fails[id] };
-                process.events.push_front(if self.daemons_fail[id] { Event::Failed } else { started });
-                if !is_connected {
-                    process.events.push_front(Event::PredecessorGone);
+            Action::Start(Progress { mode, step }) => {
+                let is_cold = mode == StartMode::Cold;
+                assert!(is_owner && !(is_cold && step <= Step::Threads && self.threads_run), "{id} at {step:?}");
+                assert!(is_cold || process.inspected_running_threads, "{id} adopts nothing");
+                process.has_daemons |= step == Step::Daemons;
+                if is_cold && step == Step::Threads {
+                    (self.threads_run, process.started_the_threads) = (true, true);
+                }
+                // The outcome queues behind a stop request, as in the event loop.
+                process.events.extend((!is_connected).then_some(Event::PredecessorGone));
+                match step {
+                    Step::Daemons if self.daemons_hang[id] => process.events.retain(|it| *it != Event::PredecessorGone),
+                    Step::Daemons if self.daemons_fail[id] => process.fail(),
+                    Step::Check => process.events.push_back(Event::Started { is_healthy: !self.check_fails[id] }),
+                    _ => process.events.push_back(Event::StepDone),
                 }
             }
             Action::StopThreads(reason) => {
                 let is_justified = match reason {
                     StopReason::Requested => process.was_signalled,
                     StopReason::FailedStart => process.started_the_threads,
+                    StopReason::StoppedFromOutside => !self.threads_run,
                     // Any other stop must be followed at once by a cold start.
-                    _ => process.actions.contains(&Action::Start(StartMode::Cold)),
+                    _ => process.actions.contains(&Action::Start(Progress::first(StartMode::Cold))),
                 };
                 assert!(is_owner && is_justified, "{id} stops the threads, since {reason}");
-                self.threads_run = false;
+                if self.stop_fails { process.fail() } else { self.threads_run = false }
             }
+            Action::ClearRecord => assert!(!self.threads_run, "{id} clears the record of threads that run"),
+            Action::Supervise if !self.threads_run => process.events.push_back(Event::RestartNeeded {
+                reason: StopReason::StoppedFromOutside,
+                can_start_cold: !self.state_folder_fails,
+            }),
             Action::TellPredecessor if is_connected => self.connection = Some((id, true)),
             Action::EndDaemons => process.has_daemons = false,
             Action::ReleaseLock => drop(self.lock.take_if(|owner| *owner == id)),
@@ -178,12 +214,12 @@ impl Node {
     /// Runs both servers without further faults. Deadlines fire only once neither makes progress.
     fn settle(&mut self) {
         for _ in 0..12 {
-            for id in [0, 1].repeat(30) {
+            for id in [0, 1].repeat(60) {
                 self.apply(Disturbance::Step(id));
             }
             [0, 1].into_iter().for_each(|id| self.apply(Disturbance::Timeout(id)));
         }
-        [0, 1].repeat(30).into_iter().for_each(|id| self.apply(Disturbance::Step(id)));
+        [0, 1].repeat(60).into_iter().for_each(|id| self.apply(Disturbance::Step(id)));
     }
 
     fn is_served(&self) -> bool {
@@ -210,7 +246,7 @@ fn disturbance() -> impl Strategy<Value = Disturbance> {
     let id = || 0..2_usize;
     let mode = prop_oneof![Just(StopMode::Now), Just(StopMode::Linger)];
     prop_oneof![
-        60 => id().prop_map(Disturbance::Step),
+        100 => id().prop_map(Disturbance::Step),
         8 => id().prop_map(Disturbance::Timeout),
         4 => id().prop_map(Disturbance::Launch),
         1 => id().prop_map(Disturbance::Kill),
@@ -221,6 +257,9 @@ fn disturbance() -> impl Strategy<Value = Disturbance> {
         3 => (id(), any::<bool>(), any::<bool>()).prop_map(|(id, start, pass)| Disturbance::Daemons(id, start, pass)),
         2 => any::<bool>().prop_map(Disturbance::StateFolderWorks),
         1 => any::<bool>().prop_map(Disturbance::OtherSettings),
+        3 => (prop::bool::weighted(0.7), any::<bool>()).prop_map(|(inspects, stops)| Disturbance::Kernel(inspects, stops)),
+        1 => (id(), any::<bool>()).prop_map(|(id, hang)| Disturbance::DaemonsHang(id, hang)),
+        1 => Just(Disturbance::ThreadsStoppedFromOutside),
     ]
 }
 
@@ -231,13 +270,16 @@ proptest! {
     #[test]
     fn there_is_one_owner_and_a_server_that_could_serve_does_and_threads_stop_only_for_a_reason(
         shares_pids: bool,
-        history in prop::collection::vec(disturbance(), 0..150),
+        settings_differ: bool,
+        history in prop::collection::vec(disturbance(), 0..300),
     ) {
         let mut node = Node::before_an_update(shares_pids);
+        node.settings_differ = settings_differ;
         history.into_iter().for_each(|disturbance| node.apply(disturbance));
 
         // Clear the faults. A frozen successor stays frozen if its predecessor can kill it.
         (node.daemons_fail, node.check_fails, node.state_folder_fails) = ([false; 2], [false; 2], false);
+        (node.daemons_hang, node.inspection_fails, node.stop_fails) = ([false; 2], false, false);
         for id in [0, 1] {
             let is_verifying = matches!(node.state(id), Some(State::Verifying { origin: Origin::Predecessor, .. }));
             let is_watched = matches!(
@@ -255,7 +297,7 @@ proptest! {
 
     #[test]
     fn no_fault_of_a_successor_ends_the_first_or_stops_the_threads(
-        history in prop::collection::vec(disturbance(), 0..150),
+        history in prop::collection::vec(disturbance(), 0..300),
     ) {
         let mut node = Node::before_an_update(true);
         node.check_fails[1] = true;
@@ -297,7 +339,7 @@ fn a_frozen_successor_is_ended_or_named_within_a_minute() {
         node.apply(Disturbance::Freeze(1));
         let mut waited = Duration::ZERO;
         loop {
-            (0..20).for_each(|_| node.apply(Disturbance::Step(0)));
+            (0..40).for_each(|_| node.apply(Disturbance::Step(0)));
             let state = node.state(0).unwrap();
             if state == expected {
                 break;
@@ -319,4 +361,67 @@ fn without_its_state_folder_a_server_adopts_and_never_starts_cold() {
         node.settle();
         assert_eq!((node.is_served(), node.threads_run), (threads_run, threads_run));
     }
+}
+
+#[test]
+fn a_successor_that_cannot_stop_the_threads_gives_them_back_running() {
+    let mut node = Node::before_an_update(true);
+    (node.settings_differ, node.stop_fails) = (true, true);
+    while node.processes[1].is_some() {
+        [0, 1].into_iter().for_each(|id| node.apply(Disturbance::Step(id)));
+        assert!(node.threads_run);
+    }
+    node.settings_differ = false;
+    node.settle();
+    assert!(node.is_served());
+}
+
+#[test]
+fn threads_that_were_stopped_from_outside_start_again_once_the_state_folder_works() {
+    let mut node = Node::default();
+    node.launch(0);
+    node.settle();
+    (node.threads_run, node.state_folder_fails) = (false, true);
+    node.settle();
+    assert_eq!((node.state(0), node.threads_run), (Some(State::Recovering), false));
+    node.state_folder_fails = false;
+    node.settle();
+    assert!(node.is_served());
+}
+
+#[test]
+fn a_start_ends_at_any_step_and_stops_only_the_threads_that_it_should() {
+    use Event::{Deadline, StopRequested};
+    use StartMode::{Adopt, Cold};
+    use StopReason::{FailedStart, Requested};
+
+    for (origin, mode, step, event, expected, stop) in [
+        (Origin::Nobody, Cold, Step::Daemons, Deadline, State::Failed, None),
+        (Origin::Nobody, Cold, Step::Threads, Deadline, State::Failed, Some(FailedStart)),
+        (Origin::Predecessor, Adopt, Step::Check, Deadline, State::GaveBack, None),
+        (Origin::Itself, Adopt, Step::Daemons, Deadline, State::Recovering, None),
+        (Origin::Predecessor, Cold, Step::ResetKernel, Event::Failed, State::GaveBack, None),
+        (Origin::Nobody, Cold, Step::Daemons, StopRequested(StopMode::Linger), State::Stopping, Some(Requested)),
+        (Origin::Nobody, Cold, Step::Threads, StopRequested(StopMode::Linger), State::Lingering, None),
+        (Origin::Nobody, Adopt, Step::Daemons, StopRequested(StopMode::Linger), State::Lingering, None),
+        (Origin::Nobody, Adopt, Step::Daemons, StopRequested(StopMode::Now), State::Stopping, Some(Requested)),
+        (Origin::Predecessor, Adopt, Step::Daemons, StopRequested(StopMode::Now), State::GaveBack, None),
+    ] {
+        let before = State::Verifying { origin, progress: Some(Progress { mode, step }) };
+        let (state, actions) = transition(before, event);
+        let stops = actions.into_iter().find_map(|it| if let Action::StopThreads(why) = it { Some(why) } else { None });
+        assert_eq!((state, stops), (expected, stop), "{before:?}");
+    }
+}
+
+#[test]
+fn all_steps_of_a_start_share_one_deadline() {
+    let first = State::Verifying { origin: Origin::Predecessor, progress: None };
+    let inspected = Event::Inspected { threads: Threads::None, can_start_cold: true };
+    let mut state = first;
+    for event in [inspected, Event::StepDone, Event::Tick, Event::PredecessorGone, Event::StepDone] {
+        state = transition(state, event).0;
+        assert!(state.shares_deadline_with(first), "{state:?}");
+    }
+    assert!(!first.shares_deadline_with(State::Acquiring));
 }

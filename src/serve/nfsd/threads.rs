@@ -126,6 +126,17 @@ pub fn start(host: &Host, control: &Control, config: &Config, changes: &KernelCh
     Ok(())
 }
 
+/// Fits running threads to `config`. Without the server's name their number stays as it is.
+pub fn adopt(host: &Host, control: &Control, config: &Config, name: Option<&str>) -> Result<()> {
+    listen(control, config)?;
+    // The thread pool removes surplus threads later, when none is busy.
+    let (count, least) = (control.threads()?, config.threads.least);
+    if let Some(name) = name.filter(|_| count < least || (count > least && config.threads.is_fixed())) {
+        set_count(control, least, name)?;
+    }
+    caches::flush(host)
+}
+
 /// Stops the threads, closes any listeners of a failed start, releases the exported disks, and undoes `changes`.
 pub fn stop(host: &Host, control: &Control, changes: &KernelChanges) -> Result<()> {
     if control.is_serving()? {
@@ -135,6 +146,17 @@ pub fn stop(host: &Host, control: &Control, changes: &KernelChanges) -> Result<(
     changes.undo_all(host, control)
 }
 
+/// Whether lockd's grace period or NFSv4's still runs.
+pub fn grace_period_runs(host: &Host, control: &Control) -> Result<bool> {
+    let of_v4 = match control.read(V4_GRACE_HAS_ENDED) {
+        // A kernel without NFSv4 has no such file.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound) => false,
+        answer => answer?.starts_with('N'),
+    };
+    Ok(of_v4 || lockd::is_in_grace(host)?)
+}
+
+/// Like [`grace_period_runs`], and true if that cannot be told.
 pub fn are_in_grace(host: &Host, control: &Control) -> bool {
-    lockd::is_in_grace(host) || control.read(V4_GRACE_HAS_ENDED).is_ok_and(|answer| answer.starts_with('N'))
+    grace_period_runs(host, control).unwrap_or(true)
 }

@@ -57,8 +57,8 @@ impl Holders {
             let files = moved.chain([(STATD_COUNTER.to_owned(), restarts.to_ne_bytes().to_vec())]).collect();
             // Before Linux 6.4, the previous server's locks survive if a container's NFSv3 mount keeps lockd running.
             // lockd then never registers their holders with statd again, so they must also stay in `sm`.
-            let locks_are_left = clients::v3_locks(host).is_ok_and(|locks| !locks.is_empty());
-            if let Err(error) = state.write_statd_files(host, files, (!locks_are_left).then_some(current)) {
+            let locks_may_be_left = clients::v3_locks(host).map_or(true, |locks| !locks.is_empty());
+            if let Err(error) = state.write_statd_files(host, files, (!locks_may_be_left).then_some(current)) {
                 tracing::warn!(
                     "cannot count this restart, so NFSv3 clients may lose their locks at the next: {error:#}"
                 );

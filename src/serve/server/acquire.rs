@@ -16,6 +16,7 @@ use crate::serve::state::Record;
 /// One try for the lock, by a `serve` that has not served yet.
 pub fn first(server: &mut Server) -> Result<Option<Event>> {
     let Launcher { host, control, config, .. } = server.launcher;
+    // An update must work while the state folder cannot be read. The owner is then found by its socket.
     let record: Record = server.state.read(Record::FILE).unwrap_or_default();
     if config.take_over && record.retired.iter().any(|retired| Some(retired) == server.pod.as_ref()) {
         return Ok(Some(Event::Retired));

@@ -24,7 +24,7 @@ pub fn describe(server: &mut Server) -> Description {
         return Description { is_owner: server.ownership.is_some(), ..Description::default() };
     }
     supervise::count_traffic(server);
-    let holders = server.state.lock_holders(host).unwrap_or_default();
+    let holders = server.state.lock_holders(host);
     let (exports, places) = (for_exports::describe(server, server.exports.wanted.keys()), server.exports.places());
     let risks = server.state.location().map(|state| moves::risks(&exports, &places, &state)).unwrap_or_default();
     Description {
@@ -37,7 +37,8 @@ pub fn describe(server: &mut Server) -> Description {
         nfs_port: config.ports.nfs,
         has_v3: config.has_v3(),
         mounted_over_v3: mounted_over_v3(),
-        lock_holders: BTreeSet::from_iter(holders.iter().map(|holder| holder.address)).into_iter().collect(),
+        lock_holders: BTreeSet::from_iter(holders.iter().flatten().map(|holder| holder.address)).into_iter().collect(),
+        lock_holders_error: holders.err().filter(|_| config.has_v3()).map(|error| format!("{error:#}")),
     }
 }
 

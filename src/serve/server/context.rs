@@ -30,6 +30,12 @@ pub struct Shared {
     pub socket: String,
 }
 
+#[derive(Clone, Copy)]
+pub struct DueRecord {
+    /// Whether the pod of the last record never takes over again.
+    pub retires: bool,
+}
+
 /// The fields are dropped in this order, so the daemons end before the locks are released.
 pub struct Server<'a> {
     pub launcher: Launcher<'a>,
@@ -40,6 +46,8 @@ pub struct Server<'a> {
     pub state: StateFolder,
     pub ownership: Option<Ownership>,
     pub kernel_changes: KernelChanges,
+    /// Set from when this `serve` serves until its record is written or queued.
+    pub due_record: Option<DueRecord>,
     /// Why the last action failed.
     pub error: Option<anyhow::Error>,
 
@@ -74,6 +82,7 @@ impl<'a> Server<'a> {
             state,
             ownership: None,
             kernel_changes: KernelChanges::default(),
+            due_record: None,
             error: None,
             predecessor: None,
             successor_role: None,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::context::Server;
-use super::for_exports;
+use super::{announce, for_exports};
 use crate::adapters::nfsd::statistics;
 use crate::adapters::tcp_connections::{self, ClosedConnections};
 use crate::serve::daemons::Launcher;
@@ -32,13 +32,14 @@ pub fn turn(server: &mut Server) -> Option<Event> {
         }
         Err(error) => {
             server.error = Some(error);
-            return Some(Event::DaemonKeepsFailing { has_holder: linger::has_holder(control) });
+            return Some(Event::DaemonKeepsFailing { has_holder: linger::may_have_holder(control) });
         }
     }
     for_exports::turn(server);
     let mut reason_to_restart = None;
     if server.next_check <= Instant::now() {
         check(server);
+        announce::write_record(server);
         if control.threads().is_ok_and(|threads| threads == 0) {
             reason_to_restart = Some(StopReason::StoppedFromOutside);
         }
@@ -54,7 +55,7 @@ pub fn check(server: &mut Server) -> Vec<String> {
     check_state_folder(server);
     let mut faults = for_exports::check(server);
     let Some(running) = &mut server.running else { return Vec::new() };
-    running.finish_reclaim_after_grace(&mut server.state);
+    running.grace_period.follow(&mut server.state);
     let findings = running.check_services(server.exports.summary.matches_by_name);
     let a_disk_hangs = server.exports.has_hung_disk();
     running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
@@ -94,9 +95,10 @@ fn check_state_folder(server: &mut Server) {
 /// Counts the traffic, and looks for clients that the kernel refuses for their port.
 pub fn count_traffic(server: &mut Server) {
     let Launcher { host, control, config, .. } = server.launcher;
-    let mut connections = tcp_connections::to_port(host, config.ports.nfs).unwrap_or_default();
+    server.traffic.count_exports(statistics::export_bytes(control));
+    // An empty list would mean that all have closed, and their bytes would later be counted again.
+    let Ok(mut connections) = tcp_connections::to_port(host, config.ports.nfs) else { return };
     connections.extend(server.ended_connections.iter().flat_map(ClosedConnections::take));
     server.traffic.count_clients(&connections);
-    server.traffic.count_exports(statistics::export_bytes(control));
     server.refusals.log_high_port_refusals(&connections, &server.exports);
 }

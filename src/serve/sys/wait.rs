@@ -13,7 +13,7 @@ pub fn run_on_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
     Ok(answer)
 }
 
-/// Calls `probe` until it returns `Some` or `timeout` has passed. The interval starts short, since most waits are.
+/// Calls `probe` until it returns `Some` or `timeout` has passed.
 pub fn poll<T>(timeout: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
@@ -21,6 +21,11 @@ pub fn poll<T>(timeout: Duration, mut probe: impl FnMut() -> Result<Option<T>>) 
         if answer.is_some() || started.elapsed() >= timeout {
             return Ok(answer);
         }
-        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+        thread::sleep(pause_after(started.elapsed()));
     }
+}
+
+/// The pause before the next try, for a wait that has lasted this long. It starts short, since most waits are.
+pub fn pause_after(waited: Duration) -> Duration {
+    (waited / 8).clamp(Duration::from_millis(10), Duration::from_millis(250))
 }

@@ -37,7 +37,10 @@ pub fn list() -> Result<Clients> {
     let control = control(host)?;
     let v4: Vec<_> =
         clients::v4_clients(host, &control)?.into_iter().map(|client| (client.held_files(), client)).collect();
-    let mut v3_locks = if server.lock_holders.is_empty() { Vec::new() } else { clients::v3_locks(host)? };
+    notes
+        .extend(server.lock_holders_error.iter().map(|error| format!("who has taken NFSv3 locks is unknown: {error}")));
+    let may_have_v3_locks = !server.lock_holders.is_empty() || server.lock_holders_error.is_some();
+    let mut v3_locks = if may_have_v3_locks { clients::v3_locks(host)? } else { Vec::new() };
     v3_locks.retain(|lock| server.places.iter().any(|place| place.device == lock.device));
     let paths = paths::find(v4.iter().flat_map(|(files, _)| files).chain(&v3_locks), &server.places);
     std::thread::sleep(SAMPLE_TIME.saturating_sub(started.elapsed()));
@@ -148,6 +151,9 @@ pub fn evict(address: IpAddr) -> Result<String> {
     let mut v4 = clients::v4_clients(host, &control)?;
     v4.retain(|client| client.address.ip() == address);
     if v4.is_empty() && !has_v3_locks {
+        if let Some(error) = server.lock_holders_error {
+            bail!("cannot tell whether {address} has NFSv3 locks: {error}");
+        }
         bail!(Problem::new(format!("{address} holds nothing here"), "Give an address that `nfsprep clients` lists."));
     }
     if has_v3_locks {

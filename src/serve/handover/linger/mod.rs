@@ -29,7 +29,7 @@ pub fn arrange(host: &Host, control: &Control, config: &Config, changes: &Kernel
     let linger = humantime::format_duration(config.linger);
     match start_keeper(host, config, changes) {
         Ok(()) => tracing::info!("when this serve ends, {UNIT} keeps the kernel serving for {linger}"),
-        Err(_) if has_holder(control) => tracing::info!(
+        Err(_) if control.has(Role::Holder).is_ok_and(|has| has) => tracing::info!(
             "when this serve ends, another process keeps the kernel serving, for as long as its own --linger says"
         ),
         Err(error) => tracing::warn!(
@@ -40,8 +40,9 @@ pub fn arrange(host: &Host, control: &Control, config: &Config, changes: &Kernel
     }
 }
 
-pub fn has_holder(control: &Control) -> bool {
-    control.has(Role::Holder).unwrap_or(false)
+/// True also if that cannot be told: threads that are left to nobody only end, while a stop costs a cold start for sure.
+pub fn may_have_holder(control: &Control) -> bool {
+    control.has(Role::Holder).unwrap_or(true)
 }
 
 fn start_keeper(host: &Host, config: &Config, changes: &KernelChanges) -> Result<()> {

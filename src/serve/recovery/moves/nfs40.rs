@@ -15,9 +15,11 @@ use anyhow::{Context, Result};
 use nix::pty::{OpenptyResult, openpty};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
+use super::list::ClientList;
 use crate::adapters::nfsd::{Control, cld, clients};
 use crate::host::{Host, files};
 use crate::serve::daemons::{self, Launcher};
+use crate::serve::state::StateFolder;
 use crate::serve::sys::mount_namespace::PIPES_STAND_IN;
 use crate::serve::sys::wait;
 
@@ -33,10 +35,19 @@ pub fn holders(host: &Host, control: &Control, known: &BTreeSet<String>) -> Resu
     Ok(holders.map(|client| client.name).take(MAX_CLIENTS).collect())
 }
 
-/// Adds `names` to nfsdcld's database, at a cold start before the daemons run. nfsdcld takes requests only through the
-/// kernel's upcall pipe, so a temporary instance gets a pseudo-terminal in the pipe's place: no other file that it can
-/// open carries data both ways.
-pub fn record(launcher: &Launcher, state: &Path, names: &BTreeSet<String>) -> Result<()> {
+/// Call this at a cold start, before the daemons run. It does nothing with Kerberos: a record would lack the client's
+/// principal, so another client could reclaim under its name.
+pub fn record_remembered(launcher: &Launcher, state: &mut StateFolder) -> Result<()> {
+    if launcher.config.kerberos {
+        return Ok(());
+    }
+    let names = state.read::<ClientList>(ClientList::FILE)?.nfs40_clients;
+    if names.is_empty() { Ok(()) } else { record(launcher, &state.daemon_folder(), &names) }
+}
+
+/// Adds `names` to nfsdcld's database. nfsdcld takes requests only through the kernel's upcall pipe, so a temporary
+/// instance gets a pseudo-terminal in the pipe's place: no other file that it can open carries data both ways.
+fn record(launcher: &Launcher, state: &Path, names: &BTreeSet<String>) -> Result<()> {
     let OpenptyResult { master, slave } = openpty(None, None).context("opening /dev/ptmx")?;
     let mut mode = tcgetattr(&slave)?;
     cfmakeraw(&mut mode);

@@ -1,15 +1,12 @@
-//! The main thread's interfaces: the control socket, HTTP on `--listen`, and systemd notifications. None touches a
-//! disk.
-//!
-//! Never borrow the status twice at once. The second borrow would wait for a writer that waits for the first.
+//! The control socket, on which the main thread answers `health`, the other commands, and a successor.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use procfs::FromRead;
-use sd_notify::NotifyState;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
@@ -17,11 +14,8 @@ use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, timeout};
 
 use super::inbox::{Command, Request};
-use super::metrics;
 use super::status::Status;
-use crate::adapters::http::Answers;
 use crate::adapters::serve_socket::{self, ControlConnection, Message};
-use crate::adapters::systemd::notify;
 use crate::problem::Problem;
 use crate::serve::lifecycle::State;
 
@@ -116,60 +110,14 @@ async fn run_command(
 /// mount namespace and user namespace, and have `CAP_SYS_ADMIN`.
 fn is_local_admin(pid: i32) -> bool {
     let namespace =
-        |process: &str, kind| std::fs::metadata(format!("/proc/{process}/ns/{kind}")).ok().map(|file| file.ino());
-    let shares = |kind| namespace(&pid.to_string(), kind) == namespace("self", kind);
+        |process: &str, kind| std::fs::metadata(format!("/proc/{process}/ns/{kind}")).map(|file| file.ino());
+    let shares = |kind| match namespace("self", kind) {
+        Ok(own) => namespace(&pid.to_string(), kind).is_ok_and(|peers| peers == own),
+        // A kernel that was built without this kind of namespace has no such file.
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
     let status = procfs::process::Status::from_file(format!("/proc/{pid}/status"));
     shares("mnt")
         && shares("user")
         && status.is_ok_and(|status| status.capeff & caps::Capability::CAP_SYS_ADMIN.bitmask() != 0)
-}
-
-impl Answers for Receiver<Status> {
-    fn stuck(&self) -> Option<String> {
-        self.borrow().is_stuck().then(|| "the supervisor".to_owned())
-    }
-
-    fn not_ready(&self) -> Option<String> {
-        self.borrow().summary().map(str::to_owned)
-    }
-
-    fn metrics(&self) -> Result<String, std::fmt::Error> {
-        metrics::render(&self.borrow())
-    }
-}
-
-/// Sends systemd the status, and `READY=1` only once the server serves, so that units ordered after it can mount.
-pub async fn tell_systemd(mut status: Receiver<Status>) {
-    let watched = status.clone();
-    notify::feed_the_watchdog(move || !watched.borrow().is_stuck());
-    let mut last_sent = String::new();
-    while status.changed().await.is_ok() {
-        let (state, obstacles) = {
-            let status = status.borrow();
-            (status.state, status.obstacles())
-        };
-        let line = if obstacles.is_empty() { "Serving".to_owned() } else { notify::not_ready(&obstacles) };
-        if line != last_sent {
-            let ready = (state == State::Serving).then_some(NotifyState::Ready);
-            notify::send(&Vec::from_iter([NotifyState::Status(&line)].into_iter().chain(ready)));
-            last_sent = line;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::sync::watch;
-
-    use super::*;
-    use crate::serve::sys::wait;
-
-    #[test]
-    fn telling_systemd_never_locks_out_the_servers_thread() {
-        let (sender, receiver) = watch::channel(Status::new());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        std::thread::spawn(move || runtime.block_on(tell_systemd(receiver)));
-        let publish = move || (0..1_000_000).for_each(|_| sender.send_modify(|_| {}));
-        wait::run_on_a_thread(publish).unwrap().recv_timeout(Duration::from_secs(120)).unwrap();
-    }
 }

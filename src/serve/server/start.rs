@@ -1,0 +1,125 @@
+//! The steps of a start. `lifecycle/start.rs` has their order.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::context::Server;
+use super::running::Running;
+use super::supervise;
+use crate::adapters::lockd;
+use crate::adapters::nfsd::{other_daemons, tracking};
+use crate::crash;
+use crate::serve::daemons::Launcher;
+use crate::serve::daemons::registry::Registry;
+use crate::serve::lifecycle::{Event, Progress, StartMode, Step};
+use crate::serve::nfsd::kernel_changes::KernelChanges;
+use crate::serve::nfsd::leftover_groups::LeftoverGroups;
+use crate::serve::nfsd::thread_pool::ThreadPool;
+use crate::serve::nfsd::threads;
+use crate::serve::recovery::moves::{Waker, nfs40};
+use crate::serve::state::{Record, StateFolder};
+use crate::serve::sys::{clock, mount_namespace, wait};
+
+/// How long a successor gives its services to answer. It must be done before its predecessor gives up on it.
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Returns `None` if the step has to wait, and is to be tried again. It has been under way for `waited`.
+pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Duration) -> Result<Option<Event>> {
+    let Launcher { host, control, .. } = server.launcher;
+    let running = server.running.get_or_insert_with(|| {
+        server.error = None;
+        other_daemons::warnings(host).unwrap_or_default().iter().for_each(|warning| tracing::warn!("{warning}"));
+        Running::new(server.launcher)
+    });
+    let state = &mut server.state;
+    match step {
+        Step::ResetKernel => threads::stop(host, control, &server.kernel_changes)?,
+        Step::RecordClients => record_clients(running, state)?,
+        Step::Daemons => {
+            let may_lack_state = mode == StartMode::Adopt && state.has_fault();
+            if !running.start_daemons(state, |daemon| may_lack_state && daemon.keeps_state)? {
+                return Ok(None);
+            }
+        }
+        Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes)?,
+        Step::CallClients => {
+            call_clients(running, state)?;
+            if mode == StartMode::Cold {
+                server.exports.note_a_cold_start();
+                let untracked = tracking::tracking_problem(host, mount_namespace::PIPES.as_ref()).unwrap_or_default();
+                untracked.iter().for_each(|warning| tracing::warn!("{warning}"));
+            }
+        }
+        Step::Check => return Ok(check(server, waited)),
+    }
+    crash::point();
+    Ok(Some(Event::StepDone))
+}
+
+/// The pause before a step that waits is tried again.
+pub fn pause(step: Step, waited: Duration) -> Duration {
+    if step == Step::Daemons { clock::DAEMON_START } else { wait::pause_after(waited) }
+}
+
+fn record_clients(running: &mut Running, state: &mut StateFolder) -> Result<()> {
+    if let Err(error) = nfs40::record_remembered(&running.launcher, state) {
+        tracing::warn!("NFSv4.0 clients that opened no file since the last cold start may lose their locks: {error:#}");
+    }
+    running.grace_period.retire_lock_holders(state)
+}
+
+/// A cold start records in `changes` the kernel settings that it is about to change.
+fn start_threads(
+    running: &mut Running,
+    mode: StartMode,
+    state: &mut StateFolder,
+    changes: &mut KernelChanges,
+) -> Result<()> {
+    let Launcher { host, control, config, .. } = running.launcher;
+    running.leftover_groups = (!config.manage_gids).then(LeftoverGroups::start).transpose()?;
+    // These are only the first ports to try, so an unread record costs nothing but a search.
+    let recorded = state.read::<Record>(Record::FILE).ok().and_then(|record| record.lockd);
+    running.earlier_lockd_ports = [lockd::pins(host)?].into_iter().chain(recorded).collect();
+    match mode {
+        StartMode::Cold => {
+            *changes = threads::plan_changes(host, control, config)?;
+            state.write(KernelChanges::FILE, changes);
+            threads::start(host, control, config, changes, state.server_name().context("the server has no name")?)?;
+        }
+        StartMode::Adopt => {
+            threads::adopt(host, control, config, state.server_name())?;
+            tracing::info!("adopted nfsd's running threads, with their clients and locks");
+        }
+    }
+    if let Some(name) = state.server_name().filter(|_| !config.threads.is_fixed()) {
+        running.thread_pool = Some(ThreadPool::start(control, config.threads, name)?);
+    }
+    Ok(())
+}
+
+fn call_clients(running: &mut Running, state: &mut StateFolder) -> Result<()> {
+    let Launcher { host, control, config, .. } = running.launcher;
+    running.registry = Registry::of(host, config, &running.earlier_lockd_ports)?;
+    running.registry.restore()?;
+    crash::point();
+    let (worker, locate) = (state.worker.clone(), state.locate.clone());
+    running.waker = Some(Waker::start(control.try_clone()?, worker, locate, running.tcp_ports())?);
+    running.grace_period.follow(state);
+    Ok(())
+}
+
+/// Only a successor can fail the check, since it alone has a better server to fall back on.
+fn check(server: &mut Server, waited: Duration) -> Option<Event> {
+    let faults = supervise::check(server);
+    let Some(predecessor) = &server.predecessor else { return Some(Event::Started { is_healthy: true }) };
+    server.error = predecessor.ensure_no_export_breaks(&server.exports.describe(|_| None)).err();
+    // Faults from a hung disk or state folder affected the predecessor too, so they do not fail the take-over.
+    if server.error.is_none() && !faults.is_empty() && !server.exports.has_hung_disk() && !server.state.has_fault() {
+        if waited < VERIFY_TIMEOUT {
+            return None;
+        }
+        server.error = Some(anyhow!("{}", faults.join("; ")));
+    }
+    Some(Event::Started { is_healthy: server.error.is_none() })
+}
