@@ -21,5 +21,6 @@ pub mod serve_socket;
 pub mod statd;
 pub mod systemd;
 pub mod tcp_connections;
+pub mod tcp_counters;
 pub mod tickle;
 pub mod volumes;

@@ -75,7 +75,8 @@ impl Control {
     }
 
     pub fn read(&self, name: &str) -> Result<String> {
-        let mut text = String::new();
+        // With no room at first, a short file would take several reads.
+        let mut text = String::with_capacity(1024);
         self.open(name, OFlag::O_RDONLY)
             .and_then(|mut file| file.read_to_string(&mut text))
             .with_context(|| format!("reading nfsd's {name}"))?;

@@ -18,7 +18,7 @@ pub struct Status {
     pub since: Instant,
     /// Why a mount would not work.
     pub faults: Vec<String>,
-    /// When the check that found `faults` began.
+    /// When the last check that called the services began.
     pub checked: Instant,
     pub a_disk_hangs: bool,
     pub export_count: usize,

@@ -146,7 +146,7 @@ impl<'a> Supervisor<'a> {
     /// Why the daemons could not serve a mount, as far as their processes show it.
     pub fn faults(&self) -> Vec<String> {
         let fault = |slot: &Slot| match &slot.child {
-            Some(child) if child.is_in_state('T') => Some(format!("{} is stopped", slot.daemon.name)),
+            Some(child) if child.is_stopped() => Some(format!("{} is stopped", slot.daemon.name)),
             Some(child) if slot.has_started && child.status().is_none() => None,
             _ => Some(format!("{} is not running", slot.daemon.name)),
         };
@@ -159,12 +159,12 @@ impl<'a> Supervisor<'a> {
         for slot in &mut self.slots {
             let Some(child) = &slot.child else { continue };
             let waits_for_a_disk =
-                || slot.daemon.name != daemons::RPCBIND.name && (a_disk_hangs || child.is_in_state('D'));
+                || slot.daemon.name != daemons::RPCBIND.name && (a_disk_hangs || child.waits_for_a_disk());
             let is_silent = silent.contains(&slot.daemon.name) && !waits_for_a_disk();
             slot.silent_since = is_silent.then(|| slot.silent_since.unwrap_or_else(Instant::now));
             let earlier_cpu_time = std::mem::replace(&mut slot.cpu_time, is_silent.then(|| child.cpu_time()).flatten());
             let limit = if slot.cpu_time == earlier_cpu_time { UNRESPONSIVE_TIMEOUT } else { BUSY_TIMEOUT };
-            if child.is_in_state('T') || slot.silent_since.is_some_and(|since| since.elapsed() >= limit) {
+            if child.is_stopped() || slot.silent_since.is_some_and(|since| since.elapsed() >= limit) {
                 tracing::warn!("{} does not answer, so it is killed", slot.daemon.name);
                 child.kill(KILL_TIMEOUT);
             }

@@ -1,5 +1,7 @@
 //! The kernel's statistics for the NFS server.
 
+use anyhow::Result;
+
 use super::threads;
 use crate::adapters::nfsd::Control;
 use crate::host::Host;
@@ -21,10 +23,18 @@ pub struct Traffic {
 }
 
 impl Figures {
-    pub fn read(host: &Host, control: &Control, threads: u32) -> Self {
+    pub fn read(host: &Host, control: &Control) -> Result<Self> {
         let statistics = std::fs::read_to_string("/proc/net/rpc/nfsd").unwrap_or_default();
-        let clients = control.client_folders(host).map_or(0, |clients| clients.len());
-        Self { threads, clients, is_in_grace: threads::are_in_grace(host, control), traffic: traffic(&statistics) }
+        Ok(Self {
+            threads: control.threads()?,
+            clients: control.client_folders(host)?.len(),
+            is_in_grace: threads::grace_period_runs(host, control)?,
+            traffic: traffic(&statistics),
+        })
+    }
+
+    pub fn may_have_had_requests_since(&self, earlier: &Self) -> bool {
+        self.traffic.is_none() || self.traffic != earlier.traffic
     }
 }
 

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -23,10 +24,14 @@ use crate::stop::Stop;
 const IDLE_BEFORE_SHRINKING: Duration = Duration::from_secs(60);
 /// Below this share of idle processor time, more threads would only wait for a processor.
 const MIN_IDLE_PERCENTAGE: u64 = 15;
+/// How long the processors are watched when a shortage follows a time with no requests.
+const SHORT_SAMPLE: Duration = Duration::from_millis(100);
 
-/// The thread that resizes nfsd's pool. It ends on drop.
+/// The thread that resizes nfsd's pool. Dropping it waits until that has ended, since a change that landed after a stop
+/// would start nfsd's threads again.
 pub struct ThreadPool {
-    _alive: Sender<()>,
+    /// The thread ends when the sender is dropped.
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
     symptoms: Arc<Symptoms>,
 }
 
@@ -39,50 +44,25 @@ struct Symptoms {
     nfsd_was_silent: AtomicBool,
 }
 
+/// In clock ticks of all processors. Waiting for a disk counts as idle.
 #[derive(Clone, Copy, Debug, Default)]
-struct Sample {
-    queueing: Queueing,
-    /// In clock ticks of all processors. Waiting for a disk counts as idle.
-    idle_time: u64,
-    all_time: u64,
-    tasks_waiting_for_disks: u32,
+struct ProcessorTime {
+    idle: u64,
+    all: u64,
 }
 
 impl ThreadPool {
     pub fn start(control: &Control, limits: ThreadLimits, server_name: &str) -> Result<Self> {
         let (control, server_name) = (control.try_clone()?, server_name.to_owned());
-        let (alive, dropped) = mpsc::channel();
-        let pool = Self { _alive: alive, symptoms: Arc::default() };
-        let symptoms = Arc::clone(&pool.symptoms);
+        let ((alive, dropped), symptoms) = (mpsc::channel(), Arc::<Symptoms>::default());
+        let noted = Arc::clone(&symptoms);
         let work = move || {
-            let host = Host::resident(&Stop::never())?;
-            let (mut last, mut last_shortage) = (Sample::take(&control)?, Instant::now());
-            while dropped.recv_timeout(clock::THREAD_POOL) == Err(RecvTimeoutError::Timeout) {
-                let Ok(now) = Sample::take(&control) else { continue };
-                let earlier = std::mem::replace(&mut last, now);
-                let nfsd_was_silent = symptoms.nfsd_was_silent.swap(false, Ordering::Relaxed);
-                let wanted = if nfsd_was_silent || now.were_all_busy(&earlier) {
-                    last_shortage = Instant::now();
-                    now.had_idle_processors(&earlier).then_some(Change::Grow)
-                } else {
-                    let a_disk_hangs = symptoms.a_disk_hangs.load(Ordering::Relaxed);
-                    let may_shrink = last_shortage.elapsed() >= IDLE_BEFORE_SHRINKING && !a_disk_hangs;
-                    may_shrink.then_some(Change::Shrink { is_quiet: now.is_quiet(&earlier) })
-                };
-                match wanted.map(|change| change.make(&host, &control, limits, &server_name)) {
-                    Some(Ok(true)) => last_shortage = Instant::now(),
-                    Some(Err(error)) => {
-                        tracing::warn!("cannot change the number of nfsd's threads: {error:#}");
-                        dropped.recv_timeout(IDLE_BEFORE_SHRINKING).ok();
-                    }
-                    _ => {}
-                }
+            if let Err(error) = resize(&control, limits, &server_name, &noted, &dropped) {
+                tracing::warn!("the number of nfsd's threads stays fixed: {error:#}");
             }
-            anyhow::Ok(())
         };
-        let warn = |error| tracing::warn!("the number of nfsd's threads stays fixed: {error:#}");
-        std::thread::Builder::new().spawn(move || work().unwrap_or_else(warn)).context("starting a thread")?;
-        Ok(pool)
+        let thread = thread::Builder::new().spawn(work).context("starting a thread")?;
+        Ok(Self { thread: Some((alive, thread)), symptoms })
     }
 
     pub fn note_health_check(&self, nfsd_is_silent: bool, a_disk_hangs: bool) {
@@ -91,9 +71,54 @@ impl ThreadPool {
     }
 }
 
+impl Drop for ThreadPool {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.thread.take() {
+            drop(alive);
+            thread.join().ok();
+        }
+    }
+}
+
+fn resize(
+    control: &Control,
+    limits: ThreadLimits,
+    server_name: &str,
+    symptoms: &Symptoms,
+    dropped: &Receiver<()>,
+) -> Result<()> {
+    let host = Host::resident(&Stop::never())?;
+    let (mut last, mut last_time, mut last_shortage) = (statistics::queueing(control)?, None, Instant::now());
+    while dropped.recv_timeout(clock::THREAD_POOL) == Err(RecvTimeoutError::Timeout) {
+        let Ok(now) = statistics::queueing(control) else { continue };
+        let earlier = std::mem::replace(&mut last, now);
+        let is_short = symptoms.nfsd_was_silent.swap(false, Ordering::Relaxed) || were_all_busy(earlier, now);
+        let had_requests = is_short || now != earlier;
+        let earlier_time = std::mem::replace(&mut last_time, had_requests.then(ProcessorTime::now).flatten());
+        let wanted = if is_short {
+            last_shortage = Instant::now();
+            let span = earlier_time.zip(last_time).or_else(ProcessorTime::short_sample);
+            span.is_some_and(|(from, to)| to.had_idle_processors(from)).then_some(Change::Grow)
+        } else {
+            let a_disk_hangs = symptoms.a_disk_hangs.load(Ordering::Relaxed);
+            let may_shrink = last_shortage.elapsed() >= IDLE_BEFORE_SHRINKING && !a_disk_hangs;
+            may_shrink.then_some(Change::Shrink { had_requests })
+        };
+        match wanted.map(|change| change.make(&host, control, limits, server_name)) {
+            Some(Ok(true)) => last_shortage = Instant::now(),
+            Some(Err(error)) => {
+                tracing::warn!("cannot change the number of nfsd's threads: {error:#}");
+                dropped.recv_timeout(IDLE_BEFORE_SHRINKING).ok();
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 enum Change {
     Grow,
-    Shrink { is_quiet: bool },
+    Shrink { had_requests: bool },
 }
 
 impl Change {
@@ -107,10 +132,14 @@ impl Change {
                 threads::set_count(control, more, server_name)?;
                 tracing::info!("all {count} of nfsd's threads were busy, so there are now {more}");
             }
-            Self::Shrink { is_quiet } if count > limits.least => {
+            Self::Shrink { had_requests } if count > limits.least => {
                 // The kernel waits for each thread that it stops, and one may hang on a disk.
-                let none_is_busy =
-                    if preflight::is_in_host_pid_namespace(host) { are_all_idle(host)? } else { is_quiet };
+                let none_is_busy = if preflight::is_in_host_pid_namespace(host) {
+                    are_all_idle(host)?
+                } else {
+                    // nfsd's threads are not visible here, so this is the nearest that can be told.
+                    !had_requests && KernelStats::current()?.procs_blocked == Some(0)
+                };
                 if !none_is_busy {
                     return Ok(false);
                 }
@@ -132,35 +161,29 @@ fn are_all_idle(host: &Host) -> Result<bool> {
     Ok(true)
 }
 
-impl Sample {
-    fn take(control: &Control) -> Result<Self> {
-        let KernelStats { total: time, procs_blocked, .. } = KernelStats::current()?;
-        let idle_time = time.idle + time.iowait.unwrap_or(0);
+/// Whether most requests in between found no idle thread.
+fn were_all_busy(earlier: Queueing, now: Queueing) -> bool {
+    let queued = now.queued.saturating_sub(earlier.queued);
+    let served_at_once = now.found_an_idle_thread.saturating_sub(earlier.found_an_idle_thread);
+    queued > 2 * served_at_once
+}
+
+impl ProcessorTime {
+    fn now() -> Option<Self> {
+        let time = KernelStats::current().ok()?.total;
+        let idle = time.idle + time.iowait.unwrap_or(0);
         let others: u64 = [time.irq, time.softirq, time.steal].into_iter().flatten().sum();
-        Ok(Self {
-            queueing: statistics::queueing(control)?,
-            idle_time,
-            all_time: idle_time + time.user + time.nice + time.system + others,
-            tasks_waiting_for_disks: procs_blocked.unwrap_or(0),
-        })
+        Some(Self { idle, all: idle + time.user + time.nice + time.system + others })
     }
 
-    /// Whether most requests since `earlier` found no idle thread.
-    fn were_all_busy(&self, earlier: &Self) -> bool {
-        let queued = self.queueing.queued.saturating_sub(earlier.queueing.queued);
-        let served_at_once = self.queueing.found_an_idle_thread.saturating_sub(earlier.queueing.found_an_idle_thread);
-        queued > 2 * served_at_once
+    fn short_sample() -> Option<(Self, Self)> {
+        let first = Self::now()?;
+        thread::sleep(SHORT_SAMPLE);
+        Some((first, Self::now()?))
     }
 
-    fn had_idle_processors(&self, earlier: &Self) -> bool {
-        let (idle, all) =
-            (self.idle_time.saturating_sub(earlier.idle_time), self.all_time.saturating_sub(earlier.all_time));
-        idle * 100 >= all * MIN_IDLE_PERCENTAGE
-    }
-
-    /// Approximates "no thread is busy" where nfsd's threads are not visible, outside the host's PID namespace.
-    fn is_quiet(&self, earlier: &Self) -> bool {
-        self.queueing == earlier.queueing && self.tasks_waiting_for_disks == 0
+    fn had_idle_processors(self, earlier: Self) -> bool {
+        self.idle.saturating_sub(earlier.idle) * 100 >= self.all.saturating_sub(earlier.all) * MIN_IDLE_PERCENTAGE
     }
 }
 
@@ -177,14 +200,9 @@ mod tests {
             ("a frozen disk, and one new request", 1, 0, 50, true),
             ("busy processors", 900, 10, 2, false),
         ] {
-            let now = Sample {
-                queueing: Queueing { queued, found_an_idle_thread },
-                idle_time,
-                all_time: 50,
-                ..Sample::default()
-            };
-            let earlier = Sample::default();
-            assert_eq!(now.were_all_busy(&earlier) && now.had_idle_processors(&earlier), expected, "{case}");
+            let is_short = were_all_busy(Queueing::default(), Queueing { queued, found_an_idle_thread });
+            let has_room = ProcessorTime { idle: idle_time, all: 50 }.had_idle_processors(ProcessorTime::default());
+            assert_eq!(is_short && has_room, expected, "{case}");
         }
     }
 }

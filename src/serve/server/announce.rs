@@ -1,5 +1,7 @@
 //! Tells the state folder and the log that this `serve` runs the server.
 
+use anyhow::Result;
+
 use super::context::Server;
 use super::for_exports;
 use super::running::Running;
@@ -11,14 +13,15 @@ use crate::serve::handover::linger;
 use crate::serve::lifecycle::State;
 use crate::serve::state::Record;
 
-/// Writes the record if one is due. It waits until the last record can be read, whose retired pods it must keep.
-pub fn write_record(server: &mut Server) {
-    let Some(due) = server.due_record else { return };
-    let Ok(last) = server.state.read::<Record>(Record::FILE) else { return };
+/// Writes the record if one is due. It stays due until the last record can be read, whose retired pods it must keep.
+pub fn write_record(server: &mut Server) -> Result<()> {
+    let Some(due) = server.due_record else { return Ok(()) };
+    let last: Record = server.state.read(Record::FILE)?;
     let record = last.followed_by(&server.shared.socket, server.pod.as_deref(), server.launcher.config, due.retires);
     let lockd = server.running.as_ref().and_then(Running::lockd_ports);
     server.state.write(Record::FILE, &Record { lockd, ..record });
     server.due_record = None;
+    Ok(())
 }
 
 pub fn serving(server: &mut Server) {

@@ -59,6 +59,8 @@ pub struct Server<'a> {
     pub successors: Successors,
 
     pub next_check: Instant,
+    /// From when a check also calls the services.
+    pub next_calls: Instant,
     pub traffic: Traffic,
     pub refusals: Refusals,
     /// Reports closed TCP connections. `None` until the server serves, and where the kernel cannot report them.
@@ -89,6 +91,7 @@ impl<'a> Server<'a> {
             refused_since: None,
             successors: Successors::default(),
             next_check: Instant::now(),
+            next_calls: Instant::now(),
             traffic: Traffic::default(),
             refusals: Refusals::default(),
             ended_connections: None,

@@ -125,7 +125,9 @@ impl EventLoop<'_> {
             Action::WriteRecord { retires } => {
                 let is_still_due = server.due_record.is_some_and(|earlier| earlier.retires);
                 server.due_record = Some(DueRecord { retires: retires || is_still_due });
-                announce::write_record(server);
+                if let Err(error) = announce::write_record(server) {
+                    tracing::warn!("this serve is recorded in the state folder once that can be read: {error:#}");
+                }
             }
             Action::ClearRecord => stop::clear_record(server),
             Action::TellPredecessor => server.predecessor.take().into_iter().for_each(|it| it.retire()),
@@ -213,7 +215,7 @@ impl EventLoop<'_> {
         for request in first.into_iter().chain(self.inbox.try_iter()) {
             match request {
                 Request::Wake => {}
-                Request::Check => self.server.next_check = Instant::now(),
+                Request::Check => supervise::check_in_full_now(&mut self.server),
                 Request::Reload => self.server.exports.request_reload(),
                 Request::Stop(mode) => self.events.push_back(Event::StopRequested(self.effective_stop_mode(mode))),
                 Request::HandOver(connection) => self.server.successors.add(connection),

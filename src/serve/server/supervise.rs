@@ -7,6 +7,7 @@ use super::{announce, for_exports};
 use crate::adapters::nfsd::statistics;
 use crate::adapters::tcp_connections::{self, ClosedConnections};
 use crate::serve::daemons::Launcher;
+use crate::serve::daemons::check::Findings;
 use crate::serve::handover::linger;
 use crate::serve::lifecycle::{Event, StopReason};
 use crate::serve::nfsd::figures::Figures;
@@ -27,7 +28,7 @@ pub fn turn(server: &mut Server) -> Option<Event> {
         Ok(replaced) => {
             for name in replaced {
                 server.shared.status.send_modify(|status| *status.restarts.entry(name).or_default() += 1);
-                server.next_check = Instant::now();
+                check_in_full_now(server);
             }
         }
         Err(error) => {
@@ -38,8 +39,8 @@ pub fn turn(server: &mut Server) -> Option<Event> {
     for_exports::turn(server);
     let mut reason_to_restart = None;
     if server.next_check <= Instant::now() {
-        check(server);
-        announce::write_record(server);
+        periodic_check(server);
+        announce::write_record(server).ok();
         if control.threads().is_ok_and(|threads| threads == 0) {
             reason_to_restart = Some(StopReason::StoppedFromOutside);
         }
@@ -48,35 +49,61 @@ pub fn turn(server: &mut Server) -> Option<Event> {
     Some(Event::RestartNeeded { reason, can_start_cold: server.state.ensure_fit_for_a_cold_start().is_ok() })
 }
 
-/// The health check: publishes whether a mount would work, and kills stuck daemons. Returns only the services' faults.
+/// Has the next turn make a check that calls the services.
+pub fn check_in_full_now(server: &mut Server) {
+    (server.next_check, server.next_calls) = (Instant::now(), Instant::now());
+}
+
+/// The whole health check. Returns only the services' faults.
 pub fn check(server: &mut Server) -> Vec<String> {
+    server.next_calls = Instant::now();
+    periodic_check(server)
+}
+
+/// Publishes whether a mount would work, and kills stuck daemons. Returns only the services' faults.
+///
+/// The calls to the services cost more than all the rest, so while nothing is wrong, most checks leave them out.
+fn periodic_check(server: &mut Server) -> Vec<String> {
     let Launcher { host, control, config, .. } = server.launcher;
     let started = Instant::now();
     check_state_folder(server);
     let mut faults = for_exports::check(server);
     let Some(running) = &mut server.running else { return Vec::new() };
     running.grace_period.follow(&mut server.state);
-    let findings = running.check_services(server.exports.summary.matches_by_name);
     let a_disk_hangs = server.exports.has_hung_disk();
-    running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
+    let may_be_unwell = a_disk_hangs || server.state.has_fault() || !running.supervisor.faults().is_empty();
+    let is_full = may_be_unwell || server.next_calls <= started;
+    let mut findings = Findings::default();
+    if is_full {
+        findings = running.check_services(server.exports.summary.matches_by_name);
+        running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
+        server.next_calls = if findings.faults.is_empty() { started + clock::SERVICE_CALLS } else { started };
+    }
     running.thread_pool.iter().for_each(|pool| pool.note_health_check(findings.nfsd_is_silent(), a_disk_hangs));
-    count_traffic(server);
+    let last_figures = server.shared.status.borrow().figures.clone();
+    let figures = Figures::read(host, control).unwrap_or_else(|_| last_figures.clone());
+    if is_full || figures.may_have_had_requests_since(&last_figures) {
+        count_traffic(server);
+    }
 
     faults.extend(findings.faults.iter().cloned().chain(server.state.fault()));
-    let figures = Figures::read(host, control, control.threads().unwrap_or(0));
     let metered = server.exports.summary.metered.iter().filter(|_| config.listen.is_some());
     let exports = for_exports::describe(server, metered);
-    server.shared.status.send_modify(|status| {
-        match (status.faults.is_empty(), faults.is_empty()) {
-            (false, true) => tracing::info!("ready again"),
-            (_, false) if status.faults != faults => {
-                tracing::warn!("not ready: {}", faults[..faults.len().min(FAULTS_LOGGED)].join("; "));
-            }
-            _ => {}
+    server.shared.status.send_if_modified(|status| {
+        let faults_differ = status.faults != faults;
+        match (faults_differ, faults.is_empty()) {
+            (true, true) => tracing::info!("ready again"),
+            (true, false) => tracing::warn!("not ready: {}", faults[..faults.len().min(FAULTS_LOGGED)].join("; ")),
+            (false, _) => {}
         }
-        (status.faults, status.checked, status.a_disk_hangs, status.figures) = (faults, started, a_disk_hangs, figures);
+        (status.faults, status.a_disk_hangs, status.figures) = (faults, a_disk_hangs, figures);
         (status.export_count, status.exports) = (server.exports.wanted.len(), exports);
         status.clients = server.traffic.of_clients();
+        if is_full {
+            status.checked = started;
+        }
+        // The main thread waits only for these, and reads the rest when it is asked.
+        faults_differ || is_full
     });
     server.next_check = Instant::now() + clock::HEALTH_CHECK;
     findings.faults

@@ -112,6 +112,7 @@ pub struct Probe(pub PathBuf);
 
 impl Task for Probe {
     const KIND: &'static str = "probe-state";
+    const MAY_REUSE_THREAD: bool = true;
     type Answer = ();
 
     fn perform(self, _: &Host) -> Result<()> {

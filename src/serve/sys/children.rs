@@ -23,8 +23,15 @@ use crate::host::{Host, program};
 
 const LINES_KEPT: usize = 3;
 
-/// Each child, with its status once it has ended.
-static CHILDREN: LazyLock<Mutex<HashMap<Pid, Option<WaitStatus>>>> = LazyLock::new(Mutex::default);
+static CHILDREN: LazyLock<Mutex<HashMap<Pid, Condition>>> = LazyLock::new(Mutex::default);
+
+/// What the kernel last reported of a child.
+#[derive(Clone, Copy, PartialEq)]
+enum Condition {
+    Running,
+    Stopped,
+    Ended(WaitStatus),
+}
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -34,10 +41,15 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// never while it waits for a child in another way, as for `modprobe`: this would steal that child's status.
 pub fn reap() {
     let mut known = locked(&CHILDREN);
-    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
+    while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED))
         && let Some(pid) = status.pid()
     {
-        known.entry(pid).and_modify(|kept| *kept = Some(status));
+        let condition = match status {
+            WaitStatus::Stopped(..) => Condition::Stopped,
+            WaitStatus::Continued(_) => Condition::Running,
+            ended => Condition::Ended(ended),
+        };
+        known.entry(pid).and_modify(|kept| *kept = condition);
     }
 }
 
@@ -75,19 +87,28 @@ impl Child {
         let mut known = locked(&CHILDREN);
         let spawned = program::command(host, path, arguments, &File::from(OwnedFd::from(input)))?.stdin(held).spawn();
         let pid = Pid::from_raw(spawned.with_context(|| format!("starting {}", path.display()))?.id() as i32);
-        known.insert(pid, None);
+        known.insert(pid, Condition::Running);
         Ok(Self { pid, last_lines, reader })
     }
 
     /// `None` while it runs.
     pub fn status(&self) -> Option<WaitStatus> {
+        if let Some(Condition::Ended(status)) = self.condition() { Some(status) } else { None }
+    }
+
+    /// Whether a signal has stopped it.
+    pub fn is_stopped(&self) -> bool {
+        self.condition() == Some(Condition::Stopped)
+    }
+
+    fn condition(&self) -> Option<Condition> {
         reap();
-        locked(&CHILDREN).get(&self.pid).copied().flatten()
+        locked(&CHILDREN).get(&self.pid).copied()
     }
 
     pub fn signal(&self, signal: Signal) {
         let known = locked(&CHILDREN);
-        if known.get(&self.pid) == Some(&None) {
+        if matches!(known.get(&self.pid), Some(Condition::Running | Condition::Stopped)) {
             kill(self.pid, signal).ok();
         }
     }
@@ -122,11 +143,11 @@ impl Child {
         Some(stat.utime + stat.stime)
     }
 
-    /// Whether any of its threads is in this `/proc` state: `T` is stopped, and `D` waits for a disk or a file server.
-    pub fn is_in_state(&self, state: char) -> bool {
+    /// Whether any of its threads waits for a disk or a file server.
+    pub fn waits_for_a_disk(&self) -> bool {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten();
         let mut lines = threads.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
-        lines.any(|line| line.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(state)))
+        lines.any(|line| line.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('D')))
     }
 }
 

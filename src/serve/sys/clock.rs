@@ -1,6 +1,6 @@
 //! The interval of each periodic job of `serve`. A timeout is no interval, and stays beside the code that waits.
 //!
-//! What the kernel can signal is not polled: a child that ends, a change of mounts, and an address that comes or goes.
+//! What the kernel can signal is not polled: a child that ends or is stopped, a change of mounts, and an address that comes or goes.
 
 use std::time::Duration;
 
@@ -8,7 +8,9 @@ use std::time::Duration;
 
 /// The health check, which also looks at the exports files, the disks and the state folder.
 pub const HEALTH_CHECK: Duration = Duration::from_secs(3);
-/// The look at the connections, for the list of clients that a move needs.
+/// The calls to each service, in a health check. While anything is wrong, and for `nfsprep health`, every check has them.
+pub const SERVICE_CALLS: Duration = Duration::from_secs(9);
+/// The look at whether the TCP connections have changed, for the list of clients that a move needs.
 pub const CLIENT_LIST: Duration = Duration::from_secs(2);
 /// The look at whether requests wait for a thread.
 pub const THREAD_POOL: Duration = Duration::from_millis(500);

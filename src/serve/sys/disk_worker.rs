@@ -3,7 +3,7 @@
 //! waits for the worker's replies, with a timeout.
 //!
 //! The worker is nfsprep under another `argv[0]`. It runs in the caller's mount namespace, reads one JSON task per
-//! line, and runs each on its own thread. The tasks are listed in `disk_tasks.rs`.
+//! line, and runs each on a thread that has no other. The tasks are listed in `disk_tasks.rs`.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -23,6 +23,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::spare_threads::SpareThreads;
 use crate::host::Host;
 
 pub const NAME: &str = "nfsprep-disks";
@@ -31,17 +32,29 @@ const RESTART_DELAY: Duration = Duration::from_millis(500);
 /// An operation that may block on a disk.
 pub trait Task: Serialize + DeserializeOwned {
     const KIND: &'static str;
+    /// Whether it leaves its thread as it found it, with the same namespaces, root and user. Such tasks reuse threads,
+    /// since making one costs more than a small task does. Any other gets a new thread, which ends with it.
+    const MAY_REUSE_THREAD: bool = false;
     type Answer: Serialize + DeserializeOwned;
 
     /// Runs in the worker.
     fn perform(self, host: &Host) -> Result<Self::Answer>;
 }
 
-/// A task's kind, and a function that decodes such a task from JSON and runs it.
-pub type Handler = (&'static str, fn(&Host, &RawValue) -> Result<Box<RawValue>>);
+#[derive(Clone, Copy)]
+pub struct Handler {
+    kind: &'static str,
+    may_reuse_thread: bool,
+    /// Decodes a task of this kind from JSON, and runs it.
+    perform: fn(&Host, &RawValue) -> Result<Box<RawValue>>,
+}
 
 pub const fn handler<T: Task>() -> Handler {
-    (T::KIND, |host, task| Ok(to_raw_value(&serde_json::from_str::<T>(task.get())?.perform(host)?)?))
+    Handler {
+        kind: T::KIND,
+        may_reuse_thread: T::MAY_REUSE_THREAD,
+        perform: |host, task| Ok(to_raw_value(&serde_json::from_str::<T>(task.get())?.perform(host)?)?),
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,15 +75,21 @@ pub fn run(handlers: &'static [Handler]) -> Result<()> {
     nix::sys::prctl::set_name(&CString::new(NAME)?)?;
     nix::sys::prctl::set_thp_disable(true).ok();
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    let spare_threads = SpareThreads::default();
     for line in io::stdin().lines() {
         let Request { id, kind, task } = serde_json::from_str(&line?)?;
-        let (_, perform) =
-            handlers.iter().find(|(handler_kind, _)| *handler_kind == kind).context("an unknown task")?;
-        thread::Builder::new().spawn(move || {
-            let answer = Host::resident(&crate::stop::Stop::never()).and_then(|host| perform(&host, &task));
-            let reply = serde_json::to_string(&Reply { id, answer: answer.map_err(|error| format!("{error:#}")) })?;
-            writeln!(io::stdout().lock(), "{reply}")
-        })?;
+        let handler = handlers.iter().find(|handler| handler.kind == kind).context("an unknown task")?;
+        let work = move || {
+            let answer = Host::resident(&crate::stop::Stop::never()).and_then(|host| (handler.perform)(&host, &task));
+            if let Ok(reply) = serde_json::to_string(&Reply { id, answer: answer.map_err(|it| format!("{it:#}")) }) {
+                io::stdout().lock().write_all((reply + "\n").as_bytes()).ok();
+            }
+        };
+        if handler.may_reuse_thread {
+            spare_threads.run(work)?;
+        } else {
+            thread::Builder::new().spawn(work)?;
+        }
     }
     Ok(())
 }

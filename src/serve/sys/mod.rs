@@ -4,4 +4,5 @@ pub mod children;
 pub mod clock;
 pub mod disk_worker;
 pub mod mount_namespace;
+mod spare_threads;
 pub mod wait;

@@ -50,6 +50,8 @@ pub enum Part {
     Clients,
     /// The memory of serve and its daemons
     Footprint,
+    /// The CPU that serve and its daemons use with no client
+    Idle,
     /// How long provision takes for one claim and for many, its memory, and what a quota costs a writer
     Claims,
     /// How long a pod stalls when the server for claims crashes, is replaced or moves
@@ -79,6 +81,7 @@ pub fn run(parts: &[Part], binary: Option<PathBuf>) -> Result<()> {
             Part::SlowDisks => serve::slow_disks::measure(&serve::site(&binary)?, &mut targets),
             Part::Clients => serve::many_clients::measure(&serve::site(&binary)?, &mut targets),
             Part::Footprint => serve::footprint::measure(&serve::site(&binary)?, &mut targets),
+            Part::Idle => serve::footprint::idle_cpu(&serve::site(&binary)?, &mut targets),
             Part::Claims => claims::measure(&binary, &mut targets),
             Part::ClaimMoves => claims::moves(&binary, &mut targets),
             Part::Image => image_sizes(&mut targets)?,

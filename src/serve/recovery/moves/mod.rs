@@ -1,6 +1,7 @@
 //! Makes a failover to another node look like a quick reboot to clients. Moving the disk and the address is left to
 //! other tools.
 
+mod connections;
 mod list;
 pub mod nfs40;
 mod risks;

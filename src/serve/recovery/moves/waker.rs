@@ -16,12 +16,13 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::connections::Connections;
 use super::list::{ClientList, Observation};
 use super::nfs40;
 use super::tasks::{Lists, ReadLists, SaveList};
 use crate::adapters::addresses::{self, AddressWatch};
 use crate::adapters::nfsd::Control;
-use crate::adapters::{tcp_connections, tickle};
+use crate::adapters::tickle;
 use crate::host::Host;
 use crate::serve::state::tasks::Locate;
 use crate::serve::sys::disk_worker::{DiskWorker, Pending};
@@ -31,7 +32,6 @@ use crate::stop::Stop;
 /// How long tickle ACKs are repeated: a packet may be lost, and a client may for a while reply to the old node.
 const TICKLE_DURATION: Duration = Duration::from_secs(30);
 const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
-const FIRST_HIGH_PORT: u16 = 1024;
 
 /// Its thread ends when it is dropped.
 pub struct Waker {
@@ -72,7 +72,7 @@ struct Watch {
     control: Control,
     worker: DiskWorker,
     locate: Locate,
-    ports: Vec<u16>,
+    connections: Connections,
     address_watch: AddressWatch,
     addresses: BTreeSet<IpAddr>,
     must_list_addresses: bool,
@@ -103,7 +103,7 @@ impl Watch {
             control,
             worker,
             locate,
-            ports,
+            connections: Connections::to(ports),
             addresses: BTreeSet::new(),
             must_list_addresses: true,
             arrivals: BTreeMap::new(),
@@ -150,7 +150,7 @@ impl Watch {
     fn poll_once(&mut self) -> Result<()> {
         // Read the connections before the addresses: those of an address that has just left must not count as closed by
         // their clients.
-        let connections = self.connections()?;
+        let connections = self.connections.now(&self.host)?;
         if let Some(removed) = self.address_watch.take_changes() {
             self.addresses.retain(|address| !removed.contains(address));
             self.must_list_addresses = true;
@@ -173,17 +173,6 @@ impl Watch {
         }
         self.save_list();
         Ok(())
-    }
-
-    /// The clients' established connections. Those of health checks and port scans are left out.
-    fn connections(&self) -> Result<BTreeSet<(SocketAddr, SocketAddr)>> {
-        let mut found = BTreeSet::new();
-        for &port in &self.ports {
-            let established = tcp_connections::to_port(&self.host, port)?.into_iter().filter(|it| it.is_established);
-            let of_clients = established.filter(|it| it.is_in_use() || it.peer.port() < FIRST_HIGH_PORT);
-            found.extend(of_clients.map(|connection| (connection.own, connection.peer)));
-        }
-        Ok(found)
     }
 
     fn note_arrivals(&mut self) -> Result<()> {

@@ -15,7 +15,7 @@ for name in names:
         print(peer.recv(999))";
 
 /// A mountd that never starts, so that its `serve` can be frozen while it has the lock.
-fn stalling<'a>(site: &'a Site, pod: Pod<'a>) -> Pod<'a> {
+pub fn stalling<'a>(site: &'a Site, pod: Pod<'a>) -> Pod<'a> {
     site.guest.put("/lab/stall", "#!/bin/sh\ntouch /mnt/data/stalled; exec sleep infinity\n");
     site.sh("rm -f /srv/share/stalled").ok();
     pod.volume("/lab/stall", "/usr/sbin/rpc.mountd")

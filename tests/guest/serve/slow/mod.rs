@@ -14,5 +14,6 @@ mod moving_in;
 mod network;
 mod places;
 mod seeing;
+mod starts_and_stops;
 mod threads;
 mod volumes;

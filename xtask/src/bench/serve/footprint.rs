@@ -1,4 +1,4 @@
-//! The memory of `serve` and all its daemons.
+//! The memory and the idle CPU of `serve` and all its daemons.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,6 +14,7 @@ const CHECKS: u32 = 1000;
 const HAND_OVERS: u32 = 100;
 const IDLE: Duration = Duration::from_secs(60);
 const WARM_UP: u32 = 5;
+const MOST_IDLE_MILLICORES: f64 = 15.0;
 const MOST_GROWTH_MIB: f64 = 0.25;
 /// One mount namespace that was left behind by each would be several times either of these.
 const MOST_SLAB_GROWTH_MIB: f64 = 1.0;
@@ -31,7 +32,6 @@ pub fn measure(site: &Site, targets: &mut Targets) {
     let idle = proportional_mib(site, &server);
     println!("serve and its daemons");
     targets.judge("idle", idle, " MiB", 20.0);
-    println!("  idle CPU: {:.0} millicores", idle_millicores(site, &server));
     (0..10).for_each(|_| check(CHECKS / 10));
     targets.judge(
         &format!("growth over {CHECKS} health checks"),
@@ -65,6 +65,16 @@ pub fn measure(site: &Site, targets: &mut Targets) {
     }
     site.locks_are_held();
     site.cold_starts().is("1");
+}
+
+pub fn idle_cpu(site: &Site, targets: &mut Targets) {
+    let server = serving(pod(site, "pod0").spawn(SERVE));
+    site.both_versions_work();
+    if let Ok(file) = std::env::var("PROFILE") {
+        println!("{}", site.sh(&std::fs::read_to_string(file).unwrap()).stdout);
+        return;
+    println!("serve and its daemons");
+    targets.judge("idle CPU", idle_millicores(site, &server), " millicores", MOST_IDLE_MILLICORES);
 }
 
 /// What the kernel cannot give back.
