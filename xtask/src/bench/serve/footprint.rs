@@ -70,9 +70,6 @@ pub fn measure(site: &Site, targets: &mut Targets) {
 pub fn idle_cpu(site: &Site, targets: &mut Targets) {
     let server = serving(pod(site, "pod0").spawn(SERVE));
     site.both_versions_work();
-    if let Ok(file) = std::env::var("PROFILE") {
-        println!("{}", site.sh(&std::fs::read_to_string(file).unwrap()).stdout);
-        return;
     println!("serve and its daemons");
     targets.judge("idle CPU", idle_millicores(site, &server), " millicores", MOST_IDLE_MILLICORES);
 }
