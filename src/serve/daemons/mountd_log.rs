@@ -1,5 +1,6 @@
 //! Parses mountd's log lines about granted and refused access. A "domain" is the kernel's name for a client: all the
-//! client patterns in the exports that its address matches, joined by commas.
+//! client patterns in the exports that its address matches, joined by commas. With many netgroups, it is the
+//! address itself.
 
 use std::net::IpAddr;
 
@@ -15,10 +16,17 @@ pub enum MountdMessage {
         domain: String,
         path: Option<String>,
     },
+    Granted {
+        domain: String,
+    },
     /// An NFSv3 mount, which may still fail on its disk.
     MountAllowed {
         address: IpAddr,
         path: String,
+    },
+    /// The mount that was just allowed has failed.
+    MountFailed {
+        error: String,
     },
     MountRefused {
         address: IpAddr,
@@ -29,18 +37,14 @@ pub enum MountdMessage {
     Ignored,
 }
 
-const IGNORED_LINES: [&str; 4] = [
-    "granted access to ",
-    "Cannot export path ",
-    "request to export an unmounted filesystem",
-    "refused unmount request",
-];
+const IGNORED_LINES: [&str; 2] = ["Cannot export path ", "refused unmount request"];
 
 /// `None` for a line that is about something else.
 pub fn parse(line: &str) -> Option<MountdMessage> {
-    let address = |text: &str| text.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+    // A link-local address ends with its interface.
+    let address = |text: &str| text.split('%').next()?.parse::<IpAddr>().ok().map(|address| address.to_canonical());
     if let Some(rest) = line.strip_prefix("successful authentication for IP ") {
-        let (from, domain) = rest.split_once(" as ")?;
+        let (from, domain) = rest.split_once(" as ").unwrap_or((rest, rest));
         return Some(MountdMessage::Identified {
             address: address(from)?,
             domain: (domain != "DEFAULT").then(|| domain.to_owned()),
@@ -53,6 +57,15 @@ pub fn parse(line: &str) -> Option<MountdMessage> {
         let (path, domain) =
             rest.rsplit_once(" for ").map_or((None, rest), |(path, domain)| (Some(path.to_owned()), domain));
         return Some(MountdMessage::Denied { domain: domain.to_owned(), path });
+    }
+    if let Some(rest) = line.strip_prefix("granted access to ") {
+        return Some(MountdMessage::Granted { domain: rest.rsplit_once(" for ")?.1.to_owned() });
+    }
+    if let Some(rest) = line.strip_prefix("can't stat exported dir ") {
+        return Some(MountdMessage::MountFailed { error: rest.rsplit_once(": ")?.1.to_owned() });
+    }
+    if line.starts_with("request to export an unmounted filesystem") {
+        return Some(MountdMessage::MountFailed { error: "its disk is not mounted".to_owned() });
     }
     // In the next two messages, the requested path is followed by that of its export, in parentheses.
     if let Some(rest) = line.strip_prefix("authenticated mount request from ") {
@@ -106,7 +119,16 @@ mod tests {
                 "refused mount request from 10.9.0.2 for /a (/a): illegal port 4000",
                 MountdMessage::MountRefused { address, path: text("/a"), high_port: Some(4000) },
             ),
-            ("granted access to /a for *", MountdMessage::Ignored),
+            (
+                "successful authentication for IP 10.9.0.2",
+                MountdMessage::Identified { address, domain: Some(text("10.9.0.2")) },
+            ),
+            ("granted access to /a for b for *", MountdMessage::Granted { domain: text("*") }),
+            (
+                "can't stat exported dir /a: b: Not a directory",
+                MountdMessage::MountFailed { error: text("Not a directory") },
+            ),
+            ("Cannot export path '/a': not a mountpoint", MountdMessage::Ignored),
         ] {
             assert_eq!(parse(line), Some(expected), "{line}");
         }

@@ -67,4 +67,17 @@ fn a_kerberos_export_admits_a_client_with_a_ticket_and_no_other() {
         guest.sh(&format!("echo sealed >/mnt/{flavour}; umount /mnt; cat /srv/share/{flavour}")).ok().is("sealed");
     }
     guest.sh("klist /tmp/krb5ccmachine_EXAMPLE.ORG").ok().prints("nfs/node1@");
+    server.signal("TERM");
+    server.wait().ok();
+
+    // mountd denies the address of such a client, and the kernel then goes by its ticket.
+    let by_ticket = serve_share(&guest, &format!("--read-only {files}"), "--allow gss/krb5");
+    guest
+        .sh(&format!(
+            "{}; echo open >/mnt/by-ticket; umount /mnt; cat /srv/share/by-ticket",
+            mount("vers=4.2,sec=krb5")
+        ))
+        .ok()
+        .is("open");
+    by_ticket.wait_for("can use only the exports for gss/ clients").lacks("refused");
 }

@@ -13,6 +13,7 @@ mod moves;
 mod moving_in;
 mod network;
 mod places;
+mod refused;
 mod seeing;
 mod starts_and_stops;
 mod threads;
