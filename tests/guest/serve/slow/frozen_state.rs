@@ -46,8 +46,10 @@ fn the_disks_the_connections_and_the_kernels_settings_open() {
     put_frozen(&site, &["kernel.json"]);
     site.sh(r#"sed -i -E "s/[0-9a-f-]{36}/$(</proc/sys/kernel/random/boot_id)/" /srv/state/kernel.json"#).ok();
     let second = start(&with_block_devices(disks.pod("second")), command);
+    first.wait_for("handed over");
     stop(&first);
-    site.sh("sysctl -n fs.nfs.nlm_grace_period").is("10");
+    let grace = "unshare -m sh -c 'mount -t nfsd nfsd /mnt/once; cat /mnt/once/nfsv4gracetime'";
+    site.sh(grace).is("10");
     stop(&second);
-    site.sh("sysctl -n fs.nfs.nlm_grace_period").is("0");
+    site.sh(grace).is("90");
 }
