@@ -13,6 +13,9 @@ const FACTOR: usize = 4;
 /// Time in step with the size gives a ratio of at most `FACTOR`, and quadratic time one of up to its square.
 const MAX_RATIO: f64 = 6.0;
 const MAX_MIB: f64 = 64.0;
+const BAD_LINES: usize = 100_000;
+/// A server that answers only after the reload gives a ratio of about 1.
+const MAX_ANSWER_RATIO: f64 = 0.5;
 const GOOD_LINE: &str = "/mnt/data 10.9.0.0/24(rw)\n";
 
 struct Input {
@@ -50,13 +53,13 @@ const INPUTS: [Input; 7] = [
     },
     Input {
         name: "lines with a bad option",
-        count: 100_000,
+        count: BAD_LINES,
         text: |count| lines(count, |n| format!("/{n:x} (r)")),
         logged: "bad options",
     },
     Input {
         name: "lines with a bad path",
-        count: 100_000,
+        count: BAD_LINES,
         text: |count| lines(count, |n| format!("e{n} x")),
         logged: "bad path",
     },
@@ -96,6 +99,10 @@ pub fn measure(site: &Site, targets: &mut Targets) {
             MAX_RATIO,
         );
         targets.judge("peak memory", large.peak_mib, " MiB", MAX_MIB);
+        if input.count == BAD_LINES {
+            let ratio = large.answer.median() / large.reload.median();
+            targets.judge("slowest `exports` against the reload", ratio, "x", MAX_ANSWER_RATIO);
+        }
     }
 }
 
