@@ -38,7 +38,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, SETPCAP, SETUID, SETGID, NET_BIND_SERVICE, NET_RAW, KILL, DAC_OVERRIDE]
+              add: [SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, SETPCAP, SETUID, SETGID, NET_BIND_SERVICE, NET_RAW, NET_ADMIN, KILL, DAC_OVERRIDE]
         - name: nfsprep
           securityContext:
             privileged: null

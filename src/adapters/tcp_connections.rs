@@ -82,13 +82,25 @@ pub fn forget_closed(_: &Host, port: u16, also_closing: bool) -> Result<usize> {
             left += 1;
             continue;
         }
-        let request = request(head[0], &head[OWN_PORT_AT..OWN_PORT_AT + ID_BYTES]);
-        match netlink::request(&socket, SOCK_DESTROY, &request, Answer::Acknowledgement) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
-        }
+        destroy(&socket, head)?;
     }
     Ok(left)
+}
+
+/// Resets the port's established connections that `is_selected` matches. Needs CAP_NET_ADMIN.
+pub fn reset(_: &Host, port: u16, is_selected: impl Fn(&Connection) -> bool) -> Result<()> {
+    let socket = netlink::open(NETLINK_SOCK_DIAG, TIMEOUT)?;
+    let mut selected = messages(port)?;
+    selected.retain(|message| parse(message).is_some_and(|it| it.is_established && is_selected(&it)));
+    selected.iter().filter_map(|message| message.first_chunk()).try_for_each(|head| destroy(&socket, head))
+}
+
+fn destroy(socket: &Socket, head: &[u8; MESSAGE_BYTES]) -> Result<()> {
+    let request = request(head[0], &head[OWN_PORT_AT..OWN_PORT_AT + ID_BYTES]);
+    match netlink::request(socket, SOCK_DESTROY, &request, Answer::Acknowledgement) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Receives a notice, with the final byte counts, when a connection to a port closes. Polling would miss a short-lived

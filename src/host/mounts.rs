@@ -24,7 +24,7 @@ pub fn of_process(host: &Host, process: &Process, is_wanted: impl Fn(&str) -> bo
     parse(&process.read(host, "mountinfo")?, is_wanted)
 }
 
-fn parse(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
+pub fn parse(text: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<MountInfo>> {
     let wanted =
         |line: &&str| line.split_once(" - ").and_then(|(_, rest)| rest.split(' ').next()).is_some_and(&is_wanted);
     let mount = |line: &str| {

@@ -1,8 +1,9 @@
 //! The kernel's caches of what mountd has told it: who a client is, and which export a path or a file handle means.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -25,6 +26,42 @@ pub fn flush(_: &Host) -> Result<()> {
     // In this order, no entry is refilled from one that is about to go.
     let caches = ["auth.unix.ip", "auth.unix.gid", "nfsd.fh", "nfsd.export"];
     caches.into_iter().try_for_each(|cache| write(cache, "flush", "1"))
+}
+
+/// Empties the cache of which export a file handle means. The kernel also closes the files that it kept open.
+pub fn flush_handles(_: &Host) -> Result<()> {
+    write("nfsd.fh", "flush", "1")
+}
+
+/// Empties the cache of each export's options, which holds its mount.
+pub fn flush_exports(_: &Host) -> Result<()> {
+    write("nfsd.export", "flush", "1")
+}
+
+/// Empties the cache of which clients of the exports each address matches.
+pub fn flush_clients(_: &Host) -> Result<()> {
+    write("auth.unix.ip", "flush", "1")
+}
+
+/// The domains for which an upcall about a file handle is open. No flush ends such an upcall, and a mountd that has
+/// read it never reads it again. Each new reader of the channel gets them all.
+pub fn domains_with_open_upcalls(_: &Host) -> Result<BTreeSet<String>> {
+    let channel = path("nfsd.fh", "channel");
+    let upcalls = fs::read(&channel).with_context(|| format!("reading {channel}"))?;
+    Ok(String::from_utf8_lossy(&upcalls).lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect())
+}
+
+/// The addresses that have lately called as one of `domains`.
+pub fn addresses_in(host: &Host, domains: &BTreeSet<String>) -> Result<BTreeSet<IpAddr>> {
+    let content = files::read_if_present(host, path("auth.unix.ip", "content"))?.unwrap_or_default();
+    let clients = content.lines().filter_map(parse_client);
+    Ok(clients.filter(|(_, domain)| domains.contains(*domain)).map(|(address, _)| address).collect())
+}
+
+/// A line is `nfsd ADDRESS DOMAIN`, after a `#` once it has expired.
+fn parse_client(line: &str) -> Option<(IpAddr, &str)> {
+    let ["nfsd", address, domain] = Vec::from_iter(line.trim_start_matches("# ").split(' '))[..] else { return None };
+    Some((address.parse::<IpAddr>().ok()?.to_canonical(), domain))
 }
 
 /// Expires the cache entry of one client, so that its next request causes a new upcall to mountd.

@@ -4,9 +4,10 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::libc::{ENOENT, ENXIO};
 use serde::Serialize;
 
 use super::control::Control;
@@ -45,18 +46,29 @@ pub enum HeldAs {
 
 /// The kernel lists NFSv4 clients from Linux 5.3.
 pub fn v4_clients(host: &Host, control: &Control) -> Result<Vec<V4Client>> {
-    let client = |folder: PathBuf| {
-        // A client may leave meanwhile.
-        let info = fs::read(folder.join("info")).ok()?;
-        parse_info(folder, &String::from_utf8_lossy(&info))
-    };
-    Ok(control.client_folders(host)?.into_iter().filter_map(client).collect())
+    let mut clients = Vec::new();
+    for folder in control.client_folders(host)? {
+        let info = read_unless_gone(&folder.join("info"))?;
+        clients.extend(parse_info(folder, &info));
+    }
+    Ok(clients)
+}
+
+/// Empty if the client has left meanwhile.
+fn read_unless_gone(file: &Path) -> Result<String> {
+    match fs::read(file) {
+        Err(error) if matches!(error.raw_os_error(), Some(ENOENT | ENXIO)) => Ok(String::new()),
+        read => Ok(String::from_utf8_lossy(&read.context("asking the kernel about an NFSv4 client")?).into_owned()),
+    }
 }
 
 impl V4Client {
     pub fn held_files(&self) -> Vec<HeldFile> {
-        let states = fs::read(self.folder.join("states")).unwrap_or_default();
-        String::from_utf8_lossy(&states).lines().filter_map(parse_state).collect()
+        self.read_held_files().unwrap_or_default()
+    }
+
+    pub fn read_held_files(&self) -> Result<Vec<HeldFile>> {
+        Ok(read_unless_gone(&self.folder.join("states"))?.lines().filter_map(parse_state).collect())
     }
 
     /// Revokes the client's opens, locks and delegations. Waits for its requests in progress.

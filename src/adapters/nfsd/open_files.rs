@@ -18,7 +18,7 @@ pub type Holders = BTreeMap<String, BTreeSet<String>>;
 pub fn holders(host: &Host, control: &Control, has_v3_locks: bool) -> Result<Holders> {
     let mut holders = Holders::new();
     for client in clients::v4_clients(host, control)? {
-        for file in client.held_files() {
+        for file in client.read_held_files()? {
             holders.entry(file.device).or_default().insert(client.address.ip().to_string());
         }
     }

@@ -1,6 +1,6 @@
 //! Every task that the disk worker can run.
 
-use crate::serve::exports::tasks as exports;
+use crate::serve::exports::{HasFailed, LookBeneath, Mount, TouchParents, Unmount, tasks as exports};
 use crate::serve::recovery::moves::tasks as moves;
 use crate::serve::state::tasks as state;
 use crate::serve::sys::disk_worker::{Handler, handler};
@@ -9,6 +9,11 @@ pub static HANDLERS: &[Handler] = &[
     handler::<exports::Inspect>(),
     handler::<exports::Probe>(),
     handler::<exports::WriteProbe>(),
+    handler::<LookBeneath>(),
+    handler::<TouchParents>(),
+    handler::<Mount>(),
+    handler::<Unmount>(),
+    handler::<HasFailed>(),
     handler::<exports::StampFiles>(),
     handler::<exports::ReadFiles>(),
     handler::<moves::ReadLists>(),

@@ -19,7 +19,7 @@ const INITIAL_NAMESPACE_SYSCTL: &str = "/proc/sys/net/core/netdev_max_backlog";
 pub fn mount_lines(host: &Host, exports: &Exports, config: &Config) -> Vec<String> {
     let server = |export: &Export| {
         let client = clients::network(&export.client).map(|network| network.addr());
-        let named = exports.memory.addresses.get(&export.client).into_iter().flatten().copied();
+        let named = exports.remembered.memory.addresses.get(&export.client).into_iter().flatten().copied();
         let mut clients =
             client.filter(|address| !address.is_unspecified()).into_iter().chain(named).chain([DEFAULT_ROUTE_PROBE]);
         clients.find_map(own_address_towards)

@@ -14,7 +14,7 @@ use crate::problem::Problem;
 impl Exports {
     /// `bytes_of` gives the traffic of an export.
     pub fn describe(&self, bytes_of: impl Fn(&Path) -> Option<Bytes>) -> Vec<ExportDescription> {
-        self.describe_these(self.statuses.keys(), bytes_of)
+        self.describe_these(self.outcome.statuses.keys(), bytes_of)
     }
 
     pub fn describe_these<'a>(
@@ -23,11 +23,13 @@ impl Exports {
         bytes_of: impl Fn(&Path) -> Option<Bytes>,
     ) -> Vec<ExportDescription> {
         let describe = |path: &PathBuf| {
-            let (status, bytes) = (self.statuses.get(path)?, bytes_of(path));
+            let (status, bytes) = (self.outcome.statuses.get(path)?, bytes_of(path));
             let (state, reason, space) = match status {
-                Status::Serving(served) => {
-                    (ExportState::Serving, served.fault.as_ref(), self.survey.space(&self.source.folder_of(path)))
-                }
+                Status::Serving(served) => (
+                    ExportState::Serving,
+                    served.fault.as_ref(),
+                    self.observer.survey.space(&self.files.source.folder_of(path)),
+                ),
                 Status::Waiting(reason) => (ExportState::Waiting, Some(reason), None),
             };
             let client = |entry: &Export| {
@@ -37,7 +39,7 @@ impl Exports {
             };
             Some(ExportDescription {
                 path: path.display().to_string(),
-                clients: self.wanted.get(path)?.iter().map(client).collect(),
+                clients: self.outcome.entries(path, &self.wanted).iter().map(client).collect(),
                 state,
                 reason: reason.map(ToString::to_string),
                 size_bytes: space.map(|space| space.size_bytes),
@@ -56,17 +58,21 @@ impl Exports {
             device: device.clone(),
             file_system: file_system.clone(),
         };
-        let own = self.statuses.iter().filter_map(|(path, status)| Some(place(path.clone(), &status.served()?.volume)));
-        let inner = self
-            .inner_mounts
+        self.outcome
+            .statuses
             .iter()
-            .filter_map(|(path, folder)| Some(place(path.clone(), self.survey.volume(folder)?)));
-        own.chain(inner).collect()
+            .filter_map(|(path, status)| Some(place(path.clone(), &status.served()?.volume)))
+            .collect()
+    }
+
+    /// The wanted exports, and the inner disks that `crossmnt` makes exports.
+    pub fn all_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.outcome.statuses.keys()
     }
 
     /// The served paths, formatted for the log.
     pub fn paths(&self) -> String {
-        let served = self.statuses.iter().filter(|(_, status)| status.served().is_some());
+        let served = self.outcome.statuses.iter().filter(|(_, status)| status.served().is_some());
         match Vec::from_iter(served.map(|(path, _)| path.to_string_lossy())) {
             paths if paths.is_empty() => "nothing yet".to_owned(),
             paths if paths.len() > 5 => format!("{} paths", paths.len()),
@@ -75,19 +81,19 @@ impl Exports {
     }
 
     pub fn is_a_re_export(&self, path: &Path) -> bool {
-        self.statuses.get(path).and_then(Status::served).is_some_and(|served| served.volume.is_nfs())
+        self.outcome.statuses.get(path).and_then(Status::served).is_some_and(|served| served.volume.is_nfs())
     }
 
     pub fn reason_for_waiting(&self, path: &Path) -> Option<Problem> {
-        match self.statuses.get(path)? {
+        match self.outcome.statuses.get(path)? {
             Status::Waiting(reason) => Some(reason.clone()),
             Status::Serving(_) => None,
         }
     }
 
     pub fn has_waiting_export_in(&self, folder: &Path) -> bool {
-        let mut waiting = self.statuses.iter().filter(|(_, status)| status.served().is_none());
-        waiting.any(|(path, _)| self.source.folder_of(path).starts_with(folder))
+        let mut waiting = self.outcome.statuses.iter().filter(|(_, status)| status.served().is_none());
+        waiting.any(|(path, _)| self.files.source.folder_of(path).starts_with(folder))
     }
 
     /// Whether an export entry matches this address. False for a wildcard name or a netgroup, which only mountd can
@@ -95,10 +101,10 @@ impl Exports {
     pub fn admits(&self, Export { client, .. }: &Export, address: IpAddr) -> bool {
         client == "*"
             || clients::network(client).is_some_and(|network| network.contains(&address))
-            || self.memory.addresses.get(client).is_some_and(|addresses| addresses.contains(&address))
+            || self.remembered.memory.addresses.get(client).is_some_and(|addresses| addresses.contains(&address))
     }
 
     pub fn has_hung_disk(&self) -> bool {
-        self.survey.has_hung_disk()
+        self.observer.survey.has_hung_disk()
     }
 }

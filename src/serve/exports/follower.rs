@@ -1,54 +1,41 @@
-//! Watches the exports files, the mounts, the disks and the clients' host names, and keeps the export tree and mountd's
-//! table in step with them.
+//! Keeps the exports in step with their files, the mounts, the disks and the clients' host names. It decides when to
+//! look, and then repeats: compare, plan, and carry out the plan.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::compare::{Comparison, LONGEST_SILENCE, Outcome, Trigger};
+use super::busy_disks::BusyDisks;
+use super::compare::{Comparison, Outcome, Trigger};
+use super::executor::{Executor, Kernel, Progress};
+use super::files::{ExportsFiles, FileProblems, Reloaded, Wake};
 use super::handles::IssuedHandles;
 use super::layout::Layout;
-use super::log::{self, MOST_LOGGED};
-use super::memory::Memory;
-use super::mount_tables::{MountTables, MountWatch};
+use super::log::{self, Log};
 use super::names::Names;
-use super::source::{self, EarlierFiles, Reading, Source};
+use super::observer::{LONGEST_SILENCE, Observer};
+use super::plan::{self, Ailing, Step};
+use super::remembered::{Remembered, Stored};
+use super::source::{self, Source};
 use super::status::Status;
 use super::summary::Summary;
-use super::survey::Survey;
-use super::table;
-use super::tasks::{ReadFiles, StampFiles};
-use super::tree::{self, Content, Tree};
-use super::volume::Volume;
-use super::wanted::{self, Merged, Rules, Wanted};
+use super::wanted::{Rules, Wanted};
+use super::{tree, warnings};
 use crate::adapters::exports::clients;
-use crate::adapters::nfsd::caches;
-use crate::adapters::nfsd::open_files::Holders;
-use crate::host::{Host, disks};
+use crate::host::Host;
 use crate::problem::Problem;
-use crate::serve::sys::disk_worker::{DiskQueue, DiskWorker};
-use crate::serve::sys::mount_namespace::EXPORT_ROOT;
+use crate::serve::sys::clock;
+use crate::serve::sys::disk_worker::DiskWorker;
 
-const FILE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A disk may have to spin up, and a name server to time out.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a host name look-up may delay the other exports. A late answer is applied when it arrives.
 const NAME_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// The operations on the running server that a change of the exports needs.
-pub trait Kernel {
-    fn holders(&mut self) -> Holders;
-    /// Kills mountd and flushes the kernel's caches, so that every client waits. The next mountd also gets the upcalls
-    /// that this one left unanswered, which a flush alone would not resolve.
-    fn pause(&mut self);
-    /// Flushes the kernel's caches, and starts mountd again.
-    fn resume(&mut self) -> Result<()>;
-    fn drop_locks(&mut self, folder: &Path);
-    fn is_in_grace(&self) -> bool;
-}
+/// Each plan but the last has closed an export, or found a mount that fails.
+const MAX_PLANS: usize = 100;
 
 /// An error context that marks the error as a usage error.
 #[derive(Debug)]
@@ -68,46 +55,23 @@ pub enum Reload {
 }
 
 pub struct Exports {
-    pub(super) source: Source,
-    rules: Rules,
-    files: DiskQueue,
-    earlier_files: EarlierFiles,
-    /// The exports files' `StampFiles` results: at the last load, and at the last poll.
-    stamps: [String; 2],
     pub wanted: Wanted,
-    withheld: BTreeMap<String, Problem>,
-    file_faults: Vec<Problem>,
-    file_warnings: Vec<Problem>,
-
-    pub memory: Memory,
-    /// Whether `memory` has yet to be stored.
-    pub memory_has_changed: bool,
-    issued_handles: IssuedHandles,
-    names: Names,
-    pub(super) survey: Survey,
-    mounts: MountTables,
-    mount_watch: MountWatch,
-    /// The mounts inside exports that clients may enter, as (path for clients, local folder). The survey covers them
-    /// too.
-    pub(super) inner_mounts: Vec<(PathBuf, PathBuf)>,
-
-    pub(super) statuses: BTreeMap<PathBuf, Status>,
-    /// Whether any export's folder could be served at the start.
-    has_servable_folder: bool,
-    /// Previously served exports that were waiting at the cold start, so their clients may miss the grace period.
-    waiting_at_cold_start: BTreeSet<PathBuf>,
-    tree: Tree,
-    table: Option<String>,
-    has_failed_binds: bool,
-    /// `wanted` has changed, and no comparison has been applied since.
-    has_unapplied_exports: bool,
-    logged_warnings: Vec<Problem>,
+    pub remembered: Remembered,
     pub summary: Summary,
     /// Goes up whenever an export may have changed.
     pub generation: u64,
-    pub has_loaded_memory: bool,
-    pub next_poll: Instant,
-    pub reload_is_requested: bool,
+    pub(super) files: ExportsFiles,
+    pub(super) observer: Observer,
+    /// The states that are in force.
+    pub(super) outcome: Outcome,
+    file_problems: FileProblems,
+    names: Names,
+    executor: Executor,
+    busy_disks: BusyDisks,
+    log: Log,
+    /// Something has changed, and no plan has been carried out to its end since.
+    is_behind: bool,
+    last_probe: Instant,
 }
 
 impl Exports {
@@ -115,419 +79,307 @@ impl Exports {
     /// `START_TIMEOUT` for every slow disk and name look-up.
     pub fn load(
         host: &Host,
-        source: &Source,
-        rules: Rules,
+        (source, rules): (&Source, Rules),
         worker: &DiskWorker,
-        memory: Memory,
+        wake: Wake,
+        stored: Stored,
         is_thorough: bool,
     ) -> Result<Self> {
+        let (files, wanted, problems) = ExportsFiles::load(source, rules, worker, wake.clone(), START_TIMEOUT)?;
+        if let Some(refusal) = problems.refusals.first() {
+            bail!(refusal.clone());
+        }
         let mut exports = Self {
-            source: source.clone(),
-            rules,
-            files: DiskQueue::new(worker),
-            earlier_files: EarlierFiles::default(),
-            stamps: Default::default(),
             wanted: Wanted::new(),
-            withheld: BTreeMap::new(),
-            file_faults: Vec::new(),
-            file_warnings: Vec::new(),
-            memory,
-            memory_has_changed: false,
-            issued_handles: IssuedHandles::new(caches::exports(host)?),
-            names: Names::default(),
-            survey: Survey::new(worker, &source.root),
-            mounts: MountTables::default(),
-            mount_watch: MountWatch::start(host)?,
-            inner_mounts: Vec::new(),
-            statuses: BTreeMap::new(),
-            has_servable_folder: false,
-            waiting_at_cold_start: BTreeSet::new(),
-            tree: Tree::default(),
-            table: None,
-            has_failed_binds: false,
-            has_unapplied_exports: false,
-            logged_warnings: Vec::new(),
+            remembered: Remembered::new(stored),
             summary: Summary::default(),
             generation: 0,
-            has_loaded_memory: false,
-            next_poll: Instant::now(),
-            reload_is_requested: false,
+            files,
+            observer: Observer::new(host, source, worker, wake)?,
+            outcome: Outcome::default(),
+            file_problems: FileProblems::default(),
+            names: Names::default(),
+            executor: Executor::new(worker),
+            busy_disks: BusyDisks::default(),
+            log: Log::default(),
+            is_behind: true,
+            last_probe: Instant::now(),
         };
-        if let Some(refusal) = exports.read_files(host, START_TIMEOUT)?.into_iter().next() {
-            bail!(refusal);
-        }
+        exports.want(host, wanted, problems)?;
         if exports.wanted.is_empty() {
-            return Err(source.nothing_to_export(&exports.file_warnings)).context(NothingToExport);
+            return Err(source.nothing_to_export(&exports.file_problems.warnings)).context(NothingToExport);
         }
         let started = Instant::now();
-        let mut outcome = exports.compare(Trigger::Request, None);
+        let mut outcome = exports.compare(Trigger::Request, LONGEST_SILENCE);
         while started.elapsed() < START_TIMEOUT && exports.should_keep_waiting(&outcome, is_thorough) {
             std::thread::sleep(Duration::from_millis(200));
-            exports.names.update(&mut exports.memory.addresses, Duration::ZERO);
-            exports.inspect(host)?;
-            outcome = exports.compare(Trigger::Request, None);
+            exports.update_names(Duration::ZERO);
+            exports.observer.inspect(host, &exports.wanted, &outcome)?;
+            outcome = exports.compare(Trigger::Request, LONGEST_SILENCE);
         }
-        (exports.statuses, exports.has_servable_folder) = (outcome.statuses, outcome.has_servable_folder);
+        exports.outcome = outcome;
         Ok(exports)
     }
 
-    pub fn request_reload(&mut self) {
-        self.reload_is_requested = true;
-    }
-
-    pub fn next_turn(&self) -> Option<Instant> {
-        Some(self.next_poll)
+    fn should_keep_waiting(&self, outcome: &Outcome, is_thorough: bool) -> bool {
+        (self.observer.survey.has_silent_disk() && (is_thorough || !outcome.has_servable_folder))
+            || (is_thorough && !self.names.is_settled())
     }
 
     /// Fails if nothing can be served, and nothing ever was.
     pub fn ensure_something_to_serve(&self) -> Result<()> {
-        let was_served = self.wanted.keys().any(|path| self.memory.disks.contains_key(path));
-        match self.statuses.first_key_value() {
-            Some((path, Status::Waiting(reason))) if !self.has_servable_folder && !was_served => {
+        let was_served = self.wanted.keys().any(|path| self.remembered.may_have_served(path));
+        match self.outcome.statuses.first_key_value() {
+            Some((path, Status::Waiting(reason))) if !self.outcome.has_servable_folder && !was_served => {
                 Err(reason.clone()).context(self.wanted[path][0].origin.clone())
             }
             _ => Ok(()),
         }
     }
 
-    fn should_keep_waiting(&self, outcome: &Outcome, is_thorough: bool) -> bool {
-        (self.survey.has_silent_disk() && (is_thorough || !outcome.has_servable_folder))
-            || (is_thorough && !self.names.is_settled())
-    }
-
     /// Builds the tree and the table, in the server's mount namespace.
     pub fn install(&mut self, host: &Host) -> Result<()> {
-        if self.memory.folders.is_empty() {
-            self.memory.folders = recover_folder_inodes(host, &self.wanted)?;
+        let inode_numbers = &mut self.remembered.memory.folders;
+        if inode_numbers.is_empty() {
+            *inode_numbers = tree::recover_inode_numbers(host, &self.wanted)?;
         }
-        self.tree = Tree::with_folders(&self.memory.folders).context("making the folders above the exports")?;
-        self.statuses.clear();
-        self.memory_has_changed = true;
+        self.executor.restore_folders(inode_numbers)?;
+        (self.outcome, self.remembered.has_changed) = (Outcome::default(), true);
         self.reconcile(host, Trigger::Request, None)?;
-        self.issued_handles = IssuedHandles::default();
+        self.observer.issued_handles = IssuedHandles::default();
         Ok(())
     }
 
-    /// Reads the exports files into `self.wanted`, and returns the errors of the files and entries that were rejected.
-    fn read_files(&mut self, host: &Host, timeout: Duration) -> Result<Vec<Problem>> {
-        let places = &self.source.places;
-        let stamp = self.files.perform(&StampFiles(places.clone()), timeout).context("the exports files")?;
-        self.stamps = [stamp.clone(), stamp];
-        let files = self.files.perform(&ReadFiles(places.clone()), timeout).context("the exports files")?;
-        let Reading { parsed, errors, faults, withheld } = self.source.read(files, &mut self.earlier_files)?;
-        let Merged { wanted, warnings, refusals } = wanted::merge(parsed, &self.wanted, self.rules);
-        (self.wanted, self.withheld, self.file_faults, self.file_warnings) = (wanted, withheld, faults, warnings);
-        self.has_unapplied_exports = true;
-
+    fn want(&mut self, host: &Host, wanted: Wanted, problems: FileProblems) -> Result<()> {
+        (self.wanted, self.file_problems, self.is_behind) = (wanted, problems, true);
         let all_clients = self.wanted.values().flatten().map(|export| &export.client);
         let names: BTreeSet<String> = all_clients.filter(|client| clients::is_host_name(client)).cloned().collect();
-        self.memory.addresses.retain(|name, _| names.contains(name));
+        self.remembered.memory.addresses.retain(|name, _| names.contains(name));
         self.names.want(names);
-        self.memory_has_changed |= self.names.update(&mut self.memory.addresses, NAME_TIMEOUT);
-        self.inspect(host)?;
-        if self.source.is_of_variables() {
+        self.update_names(NAME_TIMEOUT);
+        self.observer.inspect(host, &self.wanted, &self.outcome)?;
+        if self.files.source.is_of_variables() {
             self.skip_variables_without_a_folder();
         }
-        Ok([errors, refusals].concat())
+        Ok(())
+    }
+
+    fn update_names(&mut self, timeout: Duration) {
+        if self.names.update(&mut self.remembered.memory.addresses, timeout) {
+            (self.remembered.has_changed, self.is_behind) = (true, true);
+        }
     }
 
     /// Skips an `NFS_EXPORT_<n>` whose folder is missing, unless it was served before: then its disk is just not
     /// mounted yet.
     fn skip_variables_without_a_folder(&mut self) {
         self.wanted.retain(|path, entries| {
-            let is_skipped =
-                self.survey.is_no_folder(&self.source.folder_of(path)) && !self.memory.disks.contains_key(path);
-            self.file_warnings
-                .extend(is_skipped.then(|| source::skipped_variable(&entries[0].origin, &entries[0].path)));
+            let is_skipped = self.observer.survey.is_no_folder(&self.files.source.folder_of(path))
+                && !self.remembered.may_have_served(path);
+            let warning = is_skipped.then(|| source::skipped_variable(&entries[0].origin, &entries[0].path));
+            self.file_problems.warnings.extend(warning);
             !is_skipped
         });
     }
 
-    fn inspect(&mut self, host: &Host) -> Result<()> {
-        self.mount_watch.has_changed();
-        self.mounts = MountTables::read(host)?;
-        let folders = self.wanted.keys().map(|path| self.source.folder_of(path));
-        self.survey
-            .inspect(folders.chain(self.inner_mounts.iter().map(|(_, folder)| folder.clone())).collect(), &self.mounts);
-        Ok(())
+    pub fn request_reload(&mut self) {
+        self.files.request_reload();
     }
 
-    /// `is_requested` is true for SIGHUP, and false if a change of the files caused the reload.
-    pub fn reload(&mut self, host: &Host, kernel: &mut dyn Kernel, is_requested: bool) -> Reload {
-        let trigger = if is_requested { Trigger::Request } else { Trigger::Change };
-        let reloaded = self.read_files(host, FILE_TIMEOUT).and_then(|refusals| {
-            self.reconcile(host, trigger, Some(kernel))?;
-            Ok(refusals)
-        });
-        let refusals = match reloaded {
-            Ok(refusals) => refusals,
-            Err(error) if self.has_unapplied_exports => {
-                tracing::error!("the new exports are not in force yet, and are tried again: {error:#}");
-                return Reload::Refused;
-            }
-            Err(error) => {
-                tracing::error!("the exports stay as they were: {error:#}");
-                return Reload::Refused;
-            }
+    /// When [`Self::turn`] next has work that nothing will wake the server for.
+    pub fn next_turn(&self) -> Option<Instant> {
+        self.files.next_turn().into_iter().chain(self.next_probe()).min()
+    }
+
+    fn next_probe(&self) -> Option<Instant> {
+        let is_in_flux = self.summary.has_waiting || self.summary.has_kept || !self.names.is_settled();
+        is_in_flux.then(|| self.last_probe + clock::WAITING_EXPORTS)
+    }
+
+    /// Does what is due between two health checks. Returns the result of a reload, if one has ended.
+    pub fn turn(&mut self, host: &Host, kernel: &mut dyn Kernel) -> Option<Reload> {
+        if let Some(reloaded) = self.files.take_reload(&self.wanted) {
+            return Some(self.reload(host, kernel, reloaded));
+        }
+        let followed = match self.next_probe() {
+            Some(due) if due <= Instant::now() => self.probe(host, kernel),
+            _ if self.observer.mounts_have_changed() => self.inspect_and_reconcile(host, Trigger::Change, kernel),
+            _ => Ok(()),
         };
-        refusals.iter().take(MOST_LOGGED).for_each(|refusal| tracing::error!("not reloaded: {refusal}"));
-        self.file_faults.iter().for_each(|fault| tracing::error!("not reloaded: {fault}"));
-        if self.file_faults.is_empty() {
-            let which = if refusals.is_empty() { "the exports" } else { "the other exports" };
-            tracing::info!("reloaded {which}: {}", self.paths());
-        }
-        let outcome = if refusals.is_empty() && self.file_faults.is_empty() { Reload::Done } else { Reload::Refused };
-        // They stay among the warnings, for doctor, until the next reload.
-        self.logged_warnings.extend(refusals.iter().cloned());
-        self.file_warnings.extend(refusals);
-        outcome
+        followed.unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        None
     }
 
-    /// Whether the files differ from those loaded, and are unchanged since the last call. This keeps a file that is
-    /// being written in place from being loaded halfway.
-    pub fn files_have_changed(&mut self) -> bool {
-        let Ok(stamp) = self.files.perform(&StampFiles(self.source.places.clone()), FILE_TIMEOUT) else { return false };
-        let [loaded, seen] = &mut self.stamps;
-        std::mem::replace(seen, stamp) == *seen && seen != loaded
+    fn reload(&mut self, host: &Host, kernel: &mut dyn Kernel, reloaded: Reloaded) -> Reload {
+        let trigger = if reloaded.is_requested { Trigger::Request } else { Trigger::Change };
+        let applied = reloaded.loaded.context("the exports stay as they were").and_then(|(wanted, problems)| {
+            let applied = self.want(host, wanted, problems).and_then(|()| self.reconcile(host, trigger, Some(kernel)));
+            applied.context("the new exports are not in force yet, and are tried again")
+        });
+        if let Err(error) = applied {
+            tracing::error!("{error:#}");
+            return Reload::Refused;
+        }
+        let FileProblems { refusals, faults, .. } = &self.file_problems;
+        log::reload(refusals, faults, &self.paths());
+        if refusals.is_empty() && faults.is_empty() { Reload::Done } else { Reload::Refused }
     }
 
-    /// Applies changes of the mounts and of the clients' addresses. Also probes the disks, if `probes` or any export
-    /// waits.
-    pub fn follow(&mut self, host: &Host, kernel: &mut dyn Kernel, probes: bool) -> Result<()> {
-        let health = self.survey.summary(LONGEST_SILENCE);
-        let must_retry = self.has_failed_binds || self.has_unapplied_exports;
-        let mut folders_have_changed = self.mount_watch.has_changed() || (probes && must_retry);
-        if probes || self.summary.has_waiting {
-            let (source, wanted, statuses) = (&self.source, &self.wanted, &self.statuses);
-            folders_have_changed |= self.survey.probe(|folder| {
-                let path = Path::new("/").join(folder.strip_prefix(&source.root).unwrap_or(folder));
-                let served = statuses.get(&path).and_then(Status::served);
-                // A re-export cannot be frozen here, and each probe would be a request to its server.
-                served.is_some_and(|it| it.volume.is_mounted_writable && !it.volume.is_nfs() && !it.is_kept)
-                    && wanted.get(&path).is_some_and(|entries| entries.iter().any(|export| export.has("rw")))
-            });
-        }
-        if folders_have_changed {
-            self.inspect(host)?;
-        }
-        let names_have_changed = self.names.update(&mut self.memory.addresses, Duration::ZERO);
-        self.memory_has_changed |= names_have_changed;
-        let health_has_changed = self.survey.summary(LONGEST_SILENCE) != health || self.survey.has_silent_disk();
-        if folders_have_changed || names_have_changed || self.summary.has_kept || health_has_changed {
-            self.reconcile(host, Trigger::Change, Some(kernel))?;
+    /// The exports' part of the health check.
+    pub fn check(&mut self, host: &Host, kernel: &mut dyn Kernel) -> Result<()> {
+        self.files.look_for_a_change();
+        self.probe(host, kernel)?;
+        self.observer.bare_folders.have_clients_look_again();
+        if self.busy_disks.must_look() {
+            self.busy_disks.update(&kernel.held_files(), &self.outcome, &self.observer.mounts);
+            self.log.new_warnings(&self.lasting_warnings());
         }
         Ok(())
+    }
+
+    fn probe(&mut self, host: &Host, kernel: &mut dyn Kernel) -> Result<()> {
+        let health = self.observer.survey.summary(LONGEST_SILENCE);
+        let must_retry = self.executor.prepare_to_retry() || self.is_behind;
+        let must_inspect = self.observer.probe(&self.wanted, &self.outcome) | self.observer.mounts_have_changed();
+        self.last_probe = Instant::now();
+        if self.summary.has_waiting {
+            self.executor.seen_waiting.extend(kernel.waiting_clients().unwrap_or_default());
+        }
+        self.update_names(Duration::ZERO);
+        let survey = &self.observer.survey;
+        if must_inspect || must_retry {
+            self.inspect_and_reconcile(host, Trigger::Change, kernel)
+        } else if self.is_behind
+            || self.summary.has_kept
+            || survey.has_silent_disk()
+            || survey.summary(LONGEST_SILENCE) != health
+        {
+            self.reconcile(host, Trigger::Change, Some(kernel))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn forget(&mut self, host: &Host, kernel: &mut dyn Kernel, path: &Path) -> Result<()> {
-        if !self.wanted.contains_key(path) {
+        self.inspect_and_reconcile(host, Trigger::Change, kernel)?;
+        if !self.wanted.contains_key(path) && !self.outcome.inner_disks.contains_key(path) {
             bail!(Problem::new(
                 format!("{} is not exported", path.display()),
                 "Give a path that `nfsprep exports` lists."
             ));
         }
-        self.inspect(host)?;
-        self.reconcile(host, Trigger::Forget(path), Some(kernel))?;
-        if let Status::Waiting(reason) = &self.statuses[path] {
-            self.memory_has_changed |= self.memory.disks.remove(path).is_some();
-            return Err(reason.clone()).context("its disk is forgotten, and it still waits");
+        for (place, disk) in path.ancestors().filter_map(|above| self.outcome.inner_disks.get_key_value(above)) {
+            if place == path || !disk.evidence.is_mounted() {
+                self.remembered.forget_inner_disk(place, disk, self.observer.bare_folders.found.get(&disk.folder));
+            }
         }
-        Ok(())
+        self.reconcile(host, Trigger::Forget(path), Some(kernel))?;
+        let reason = self.reason_for_waiting(path);
+        if reason.is_some() {
+            self.remembered.forget_disk(path);
+        }
+        self.remembered.note_forgotten(path, &self.wanted);
+        self.is_behind = true;
+        reason.map_or(Ok(()), |reason| Err(reason).context("its disk is forgotten, and it still waits"))
     }
 
-    /// Merges in the stored memory, if the state folder could not be read at the start.
-    pub fn recall(&mut self, stored: Memory) {
-        for (path, disk) in stored.disks {
-            self.memory.disks.entry(path).or_insert(disk);
-        }
-        self.memory_has_changed = true;
+    /// Takes the result of another read of the stored memory, which was unread.
+    pub fn recall(&mut self, stored: Stored) {
+        self.is_behind |= self.remembered.recall(stored);
     }
 
     pub fn note_a_cold_start(&mut self) {
-        let waiting = self.statuses.iter().filter(|(_, status)| status.served().is_none()).map(|(path, _)| path);
-        self.waiting_at_cold_start = waiting.filter(|path| self.memory.disks.contains_key(*path)).cloned().collect();
+        let waiting = self.outcome.statuses.keys().filter(|path| self.outcome.served(path).is_none());
+        self.log.waiting_at_cold_start =
+            waiting.filter(|path| self.remembered.may_have_served(path)).cloned().collect();
     }
 
-    fn compare(&self, trigger: Trigger, mut kernel: Option<&mut (dyn Kernel + '_)>) -> Outcome {
-        let Self { source, rules, wanted, withheld, memory, issued_handles, survey, mounts, statuses: earlier, .. } =
-            self;
-        let mut holders = None;
-        let holders_of = |path: &Path, volume: &Volume| {
-            let holders = holders.get_or_insert_with(|| kernel.as_mut().map(|it| it.holders()).unwrap_or_default());
-            holders.get(&volume.device).filter(|_| !is_dead(path, volume)).cloned().unwrap_or_default()
-        };
-        Comparison { trigger, source, rules: *rules, wanted, withheld, memory, issued_handles, survey, mounts, earlier }
-            .run(holders_of)
-    }
-
-    fn layout<'a>(&'a self, statuses: &'a BTreeMap<PathBuf, Status>) -> Layout<'a> {
-        Layout { wanted: &self.wanted, statuses, mounts: &self.mounts }
+    fn inspect_and_reconcile(&mut self, host: &Host, trigger: Trigger, kernel: &mut dyn Kernel) -> Result<()> {
+        self.is_behind = true;
+        self.observer.inspect(host, &self.wanted, &self.outcome)?;
+        self.reconcile(host, trigger, Some(kernel))
     }
 
     fn reconcile(&mut self, host: &Host, trigger: Trigger, mut kernel: Option<&mut dyn Kernel>) -> Result<()> {
-        let mut outcome = self.compare(trigger, kernel.as_deref_mut());
-        let inner_mounts = self.layout(&outcome.statuses).mounts_to_inspect();
-        if inner_mounts != self.inner_mounts {
-            self.inner_mounts = inner_mounts;
-            self.inspect(host)?;
-            outcome = self.compare(trigger, kernel.as_deref_mut());
-        }
-        let mut mounts = self.layout(&outcome.statuses).tree(&self.survey);
-        let changes_state = |(path, now): (&PathBuf, &Status)| {
-            self.statuses.get(path).is_some_and(|before| before.served().is_some() != now.served().is_some())
-        };
-        // When a waiting export is removed, its clients' pending upcalls must be answered too.
-        let removes_waiting_export = self
-            .statuses
-            .iter()
-            .any(|(path, status)| status.served().is_none() && !outcome.statuses.contains_key(path));
-        let must_pause = self.tree.would_remove_a_folder(&mounts)
-            || outcome.statuses.iter().any(changes_state)
-            || removes_waiting_export;
-        if let Some(kernel) = kernel.as_deref_mut().filter(|_| must_pause) {
-            kernel.pause();
-            // Compare again: a client may have opened a file since the first comparison, and none can while paused.
-            outcome = self.compare(trigger, Some(kernel));
-            mounts = self.layout(&outcome.statuses).tree(&self.survey);
-            self.release_dead_disks(&outcome, kernel);
-        }
-        let applied = self.apply_outcome(&mut outcome, &mounts);
-        if let Some(kernel) = kernel.as_deref_mut().filter(|_| must_pause || *applied.as_ref().unwrap_or(&true)) {
-            kernel.resume()?;
-        }
-        applied?;
-        let is_back = |path: &PathBuf| outcome.statuses.get(path).and_then(Status::served).is_some();
-        let mut lost_locks: BTreeSet<PathBuf> = self.waiting_at_cold_start.extract_if(.., is_back).collect();
-        lost_locks.retain(|_| kernel.as_ref().is_some_and(|kernel| !kernel.is_in_grace()));
-        log::changes(&self.statuses, &outcome.statuses, &lost_locks);
-        self.statuses = outcome.statuses;
-        self.summary = Summary::of(&self.wanted, &self.statuses, &self.file_faults);
-        let warnings = self.warnings();
-        log::new_warnings(&self.logged_warnings, &warnings);
-        self.logged_warnings = warnings;
-        self.has_unapplied_exports = false;
-        self.generation += 1;
-        Ok(())
-    }
-
-    /// Updates the tree, the memory and mountd's table. Returns whether the kernel's caches must be flushed.
-    fn apply_outcome(&mut self, outcome: &mut Outcome, mounts: &tree::Mounts) -> Result<bool> {
-        let (before, folders_before) = (self.tree.mounted().clone(), self.memory.folders.len());
-        self.tree.remove_all_but(mounts)?;
-        let failures = self.tree.add(mounts, self.wanted.keys(), &mut self.memory.folders);
-        self.has_failed_binds = false;
-        for (path, status) in
-            outcome.statuses.iter_mut().filter(|(_, status)| status.served().is_some() && !failures.is_empty())
-        {
-            if let Some(failure) = path.ancestors().find_map(|above| failures.get(above)) {
-                (*status, self.has_failed_binds) = (Status::Waiting(failure.clone()), true);
+        self.is_behind = true;
+        self.executor.ensure_settled()?;
+        let mut longest_silence = LONGEST_SILENCE;
+        for _ in 0..MAX_PLANS {
+            if let Some(kernel) = kernel.as_deref_mut() {
+                self.observer.look_at_departures(&self.outcome, kernel);
             }
-        }
-        self.memory_has_changed |= self.memory.folders.len() != folders_before;
-        for (path, disk) in std::mem::take(&mut outcome.disks) {
-            if self.memory.disks.get(&path) != Some(&disk) {
-                self.memory.disks.insert(path, disk);
-                self.memory_has_changed = true;
-            }
-        }
-        self.memory.trim(|path| self.wanted.contains_key(path));
-
-        let is_covered = |path: &Path| self.tree.mounted().get(path) == Some(&Content::Cover);
-        let table = table::render(&self.wanted, &outcome.statuses, is_covered, |client| self.spellings(client));
-        let table_has_changed = self.table.as_ref() != Some(&table);
-        if table_has_changed {
-            table::write(&table)?;
-            self.table = Some(table);
-        }
-        Ok(table_has_changed || *self.tree.mounted() != before)
-    }
-
-    /// The client's forms in mountd's table: its name, if that resolves, and its last addresses. mountd treats a name
-    /// and its addresses as one client, so the addresses matter only if mountd's own look-up fails.
-    fn spellings(&self, client: &str) -> Vec<String> {
-        let addresses = self.memory.addresses.get(client).into_iter().flatten().map(ToString::to_string);
-        let is_usable = !clients::is_host_name(client) || self.names.resolves(client) == Some(true);
-        is_usable.then(|| client.to_owned()).into_iter().chain(addresses).collect()
-    }
-
-    /// Drops the locks on failed file systems. They would pin the dead superblock, which a new mount of the disk would
-    /// reuse.
-    fn release_dead_disks(&self, outcome: &Outcome, kernel: &mut dyn Kernel) {
-        let mut seen = HashSet::new();
-        for (path, status) in &self.statuses {
-            let is_withdrawn = outcome.statuses.get(path).and_then(Status::served).is_none();
-            let Some(volume) = status.served().map(|served| &served.volume).filter(|_| is_withdrawn) else { continue };
-            if !seen.insert(&volume.device) || !is_dead(path, volume) {
+            let outcome = self.compare(trigger, longest_silence);
+            let steps = self.plan(&outcome);
+            // After a flush every client needs mountd, which a silent disk would hold up.
+            let serves_a_silent_disk = outcome.silent.iter().any(|path| outcome.served(path).is_some());
+            if !steps.is_empty() && serves_a_silent_disk && !longest_silence.is_zero() {
+                longest_silence = Duration::ZERO;
                 continue;
             }
-            let shown = |holders: BTreeSet<String>| Vec::from_iter(holders).join(", ");
-            let holders = kernel.holders().remove(&volume.device).map(shown);
-            kernel.drop_locks(&tree::path_in_tree(path));
-            if let Some(holders) = holders {
-                tracing::warn!(
-                    "the disk of {} has failed, so these have lost their locks there: {holders}",
-                    path.display()
-                );
-            }
-            if let Some(holders) = kernel.holders().remove(&volume.device).map(shown) {
-                tracing::warn!(
-                    "this kernel keeps the failed file system of {} for the open files of {holders}. If the same device \
-                     fails again when it is mounted, stop serve with SIGINT, and start it.",
-                    path.display()
-                );
+            let inode_numbers = &mut self.remembered.memory.folders;
+            self.remembered.has_changed |= steps.iter().any(|step| matches!(step, Step::MakeFolder(_)));
+            if self.executor.run(host, &steps, inode_numbers, kernel.as_deref_mut())? == Progress::Done {
+                self.put_in_force(outcome, kernel);
+                return Ok(());
             }
         }
+        bail!("the exports keep changing while they are applied")
     }
 
-    pub fn warnings(&self) -> Vec<Problem> {
-        let mut warnings = self.file_warnings.clone();
-        warnings.extend(self.layout(&self.statuses).warnings(self.rules.has_v3));
-        for (path, _) in self.statuses.iter().filter(|(_, status)| status.served().is_some_and(|it| it.volume.is_nfs()))
-        {
-            let cause = format!("{} is itself an NFS mount, so it takes no locks", path.display());
-            warnings.push(Problem::new(cause, "Its clients mount with vers=3,nolock."));
-        }
-        for name in self.names.failing() {
-            let cause = match self.memory.addresses.contains_key(name) {
-                true => format!("the client {name} no longer resolves, and keeps its last address"),
-                false => format!("the client {name} does not resolve, so it cannot mount"),
+    fn compare(&mut self, trigger: Trigger, longest_silence: Duration) -> Outcome {
+        loop {
+            let comparison = Comparison {
+                trigger,
+                source: &self.files.source,
+                rules: self.files.rules,
+                wanted: &self.wanted,
+                withheld: &self.file_problems.withheld,
+                memory: &self.remembered.memory,
+                memory_is_unread: self.remembered.is_unread(),
+                observed: &self.observer.observed(&self.executor.failed_mounts),
+                earlier: &self.outcome.statuses,
+                longest_silence,
             };
-            warnings.push(Problem::new(
-                cause,
-                "Correct the name, or give an address. It is looked up again every few seconds.",
-            ));
-        }
-        warnings
-    }
-}
-
-/// Whether the file system has failed. It is checked through the tree, since the host may have unmounted it. A
-/// re-export never counts as failed, and checking one could hang.
-fn is_dead(path: &Path, volume: &Volume) -> bool {
-    !volume.is_nfs()
-        && disks::ensure_alive(&tree::path_in_tree(path))
-            .is_err_and(|error| error.kind() != std::io::ErrorKind::NotFound)
-}
-
-/// Recovers the inode numbers of the folders above the exports, which the first release did not store. The kernel's
-/// caches have those that clients have used recently.
-fn recover_folder_inodes(host: &Host, wanted: &Wanted) -> Result<BTreeMap<PathBuf, u64>> {
-    let in_the_tree =
-        |(place, number): (PathBuf, u64)| Some((Path::new("/").join(place.strip_prefix(EXPORT_ROOT).ok()?), number));
-    let is_above_an_export = |path: &PathBuf| !path.ancestors().any(|above| wanted.contains_key(above));
-    let used: BTreeMap<_, _> = caches::inode_numbers(host)?
-        .into_iter()
-        .filter_map(in_the_tree)
-        .filter(|(path, _)| is_above_an_export(path))
-        .collect();
-    // The first release created each folder right after its missing parents, so guess consecutive numbers for those.
-    let mut numbers = used.clone();
-    for (path, number) in used {
-        for (above, guess) in
-            path.ancestors().skip(1).zip((2..number).rev()).filter(|(above, _)| above.parent().is_some())
-        {
-            numbers.entry(above.to_owned()).or_insert(guess);
+            let outcome = comparison.run();
+            if !self.observer.look_at_new_inner_disks(&self.wanted, &outcome) {
+                return outcome;
+            }
         }
     }
-    Ok(numbers)
+
+    fn plan(&self, outcome: &Outcome) -> Vec<Step> {
+        let observed = self.observer.observed(&self.executor.failed_mounts);
+        let spellings = |client: &str| self.names.spellings(client, &self.remembered.memory.addresses);
+        let ailing = Ailing::of(&self.outcome, outcome, observed.departures);
+        plan::plan(&Layout::of(&self.wanted, outcome, &observed), &self.executor.applied, &ailing, &spellings)
+    }
+
+    fn put_in_force(&mut self, outcome: Outcome, kernel: Option<&mut dyn Kernel>) {
+        let earlier = std::mem::replace(&mut self.outcome, outcome);
+        let new_inner_disks = self.remembered.learn(&self.wanted, &self.outcome, &self.observer.bare_folders.found);
+        self.observer.bare_folders.newly_covered.extend(new_inner_disks);
+        self.observer.focus_on(&self.wanted, &self.outcome);
+        self.busy_disks.note_change(&earlier, &self.outcome);
+        let faults = Vec::from_iter(self.file_problems.faults.iter().cloned().chain(self.remembered.fault()));
+        self.summary = Summary::of(&self.wanted, &self.outcome.statuses, &faults);
+        (self.is_behind, self.generation) = (false, self.generation + 1);
+
+        let is_in_grace = || kernel.as_ref().is_none_or(|kernel| kernel.is_in_grace());
+        self.log.changes(&earlier.statuses, &self.outcome.statuses, is_in_grace);
+        if let Some(kernel) = kernel {
+            log::failed_disks(&earlier, &self.observer.departures, || kernel.held_files());
+        }
+        self.log.new_warnings(&self.lasting_warnings());
+    }
+
+    /// Also what the last reload has refused, for doctor.
+    pub fn warnings(&self) -> Vec<Problem> {
+        [self.lasting_warnings(), self.file_problems.refusals.clone()].concat()
+    }
+
+    fn lasting_warnings(&self) -> Vec<Problem> {
+        let of_disks = warnings::of_disks(&self.outcome, &self.observer.bare_folders.found);
+        let of_names = warnings::of_names(&self.names, &self.remembered.memory.addresses);
+        [self.file_problems.warnings.clone(), of_disks, of_names, self.busy_disks.warnings.clone()].concat()
+    }
 }

@@ -3,7 +3,7 @@
 //! all the old ones would be stale. The first naming is therefore remembered, and forced with `fsid=` wherever mountd
 //! would choose another.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -76,11 +76,13 @@ pub struct IssuedHandles {
     /// The cached UUIDs by their corresponding `statfs` ID, for entries whose path vanished with the previous server.
     by_statfs_id: HashMap<String, String>,
     numbers: Vec<u32>,
+    /// The inode numbers of the exported folders that are not the top of their file system.
+    inodes: HashSet<u64>,
 }
 
 impl IssuedHandles {
-    pub fn new(cached: Vec<CachedExport>) -> Self {
-        let mut given = Self::default();
+    pub fn new(cached: Vec<CachedExport>, inodes: HashSet<u64>) -> Self {
+        let mut given = Self { inodes, ..Self::default() };
         for export in cached {
             given.numbers.extend(export.number);
             given.by_statfs_id.extend(export.uuid.clone().and_then(|uuid| Some((statfs_id_of(&uuid)?, uuid))));
@@ -88,6 +90,12 @@ impl IssuedHandles {
             given.by_path.insert(path.unwrap_or_else(|_| export.path.clone()), export);
         }
         given
+    }
+
+    /// Whether clients have lately used this very folder as an export.
+    pub fn are_of(&self, volume: &Volume) -> bool {
+        let is_its_disk = volume.statfs_id.as_ref().is_some_and(|id| self.by_statfs_id.contains_key(id));
+        is_its_disk && self.inodes.contains(&volume.identity.inode)
     }
 
     pub fn naming(&self, path: &Path, volume: &Volume) -> Option<Naming> {
@@ -161,7 +169,7 @@ mod tests {
             ("xfs", "/other", None, Some(UUID.to_owned()), None),
             ("xfs", "/", Some(73_055_860), None, Some(Naming::Path)),
         ] {
-            let given = IssuedHandles::new(vec![CachedExport { path: path.into(), number, uuid }]);
+            let given = IssuedHandles::new(vec![CachedExport { path: path.into(), number, uuid }], HashSet::new());
             assert_eq!(given.naming(Path::new("/mnt/nfsshare"), &volume(file_system, false)), expected, "{path}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::memory::RememberedDisk;
+use super::memory::{Memory, RememberedDisk};
 use super::mount_tables::MountTables;
 use super::volume::Volume;
 use super::wanted::Rules;
@@ -16,6 +16,10 @@ pub const FOLLOW_THE_HOST: &str = "A container follows the host's mounts only if
 /// NFSv3 allows 64 bytes, of which a header takes 4.
 const V3_HANDLE_BYTES: usize = 60;
 
+pub fn forget_command(path: &str) -> String {
+    format!("nfsprep exports --forget {}", quote(path))
+}
+
 pub struct Case<'a> {
     pub entries: &'a [Export],
     pub volume: &'a Volume,
@@ -25,6 +29,10 @@ pub struct Case<'a> {
     /// True at a start and on SIGHUP, where a different disk at the same place is accepted.
     pub takes_another_disk: bool,
     pub is_being_forgotten: bool,
+    /// The export around it has a place for a disk at or above it, which is empty.
+    pub missing_disk: Option<&'a Path>,
+    /// What was remembered of it is unknown, and the running kernel does not serve this folder either.
+    pub may_be_remembered: bool,
 }
 
 impl Case<'_> {
@@ -36,7 +44,16 @@ impl Case<'_> {
         }
         self.ensure_mountpoint_is_mounted()?;
         self.ensure_no_disk_belongs_above()?;
-        self.remembered.map_or(Ok(()), |remembered| self.ensure_as_remembered(remembered))
+        match self.remembered {
+            Some(remembered) => self.ensure_as_remembered(remembered)?,
+            None => self.ensure_it_can_be_told()?,
+        }
+        match self.missing_disk {
+            Some(place) => {
+                Err(self.not_mounted(format!("the disk that belongs at {} is not mounted", place.display())))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether `nfsprep exports --forget` has said that this very folder is the right one.
@@ -111,6 +128,18 @@ impl Case<'_> {
         }
     }
 
+    /// Without the memory, any plain folder may be the one beneath a disk, and with `crossmnt` so may any inside it.
+    fn ensure_it_can_be_told(&self) -> Result<(), Problem> {
+        let crosses = self.entries.iter().any(|export| export.has("crossmnt"));
+        if !self.may_be_remembered || (self.mounts.is_a_mounted_disk(&self.volume.folder) && !crosses) {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!("it cannot be told whether a disk of {} is missing, since {} is unread", self.path(), Memory::FILE),
+            format!("If every disk that belongs there is mounted, run `{}`.", self.forget_command()),
+        ))
+    }
+
     fn ensure_as_remembered(&self, disk: &RememberedDisk) -> Result<(), Problem> {
         let volume = self.volume;
         if self.is_the_same_folder(disk) {
@@ -136,7 +165,7 @@ impl Case<'_> {
     }
 
     fn forget_command(&self) -> String {
-        format!("nfsprep exports --forget {}", quote(self.path()))
+        forget_command(self.path())
     }
 
     fn not_mounted(&self, cause: String) -> Problem {
@@ -213,6 +242,8 @@ mod tests {
                 rules: Rules { has_v3: true, has_v4: true, has_kerberos: false },
                 takes_another_disk: self.is_a_start,
                 is_being_forgotten: self.is_being_forgotten,
+                missing_disk: None,
+                may_be_remembered: false,
             };
             case.judge().map_or_else(|problem| problem.to_string(), |()| "served".to_owned())
         }

@@ -1,149 +1,114 @@
-//! Computes the mounts of the export tree: the served exports, and the mounts inside them.
+//! What the export tree and mountd's table should hold, for the states that a comparison has found. It is pure.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::path::Path;
 
-use super::judge::FOLLOW_THE_HOST;
-use super::mount_tables::MountTables;
-use super::status::{Served, Status};
-use super::survey::Survey;
-use super::tree::{Content, Mounts};
+use super::access::Access;
+use super::bare_folders::BareFolder;
+use super::compare::Outcome;
+use super::observed::Observed;
+use super::status::Served;
+use super::tree::{Content, Layer, Mounts, Slot};
 use super::wanted::Wanted;
-use crate::host::mounts::MountInfo;
-use crate::problem::Problem;
-
-/// Pseudo file systems, which nobody expects clients to reach.
-const PSEUDO_FILE_SYSTEMS: [&str; 8] = ["proc", "sysfs", "devtmpfs", "devpts", "cgroup2", "nsfs", "nfsd", "rpc_pipefs"];
+use crate::adapters::exports::Export;
 
 pub struct Layout<'a> {
     pub wanted: &'a Wanted,
-    pub statuses: &'a BTreeMap<PathBuf, Status>,
-    pub mounts: &'a MountTables,
+    pub mounts: Mounts,
+    /// The paths that need a folder in the tree's own tmpfs.
+    pub folders: Vec<&'a Path>,
+    pub listings: BTreeMap<&'a Path, Listing<'a>>,
 }
 
-/// A mount in the caller's mount namespace that lies inside an exported folder.
-struct InnerMount<'a> {
-    mount: &'a MountInfo,
-    /// The enclosing export. `path` is the mount's own path, as clients see it.
-    export: &'a Path,
-    path: PathBuf,
+/// One path of mountd's table.
+pub struct Listing<'a> {
+    pub offer: Offer,
+    /// Empty for an inner disk that is no export.
+    pub entries: &'a [Export],
+    pub served: Option<&'a Served>,
+    /// For an inner disk, if it or its cover is mounted in the tree.
+    pub access: Option<&'a Access>,
+    /// It is mounted inside another export or a cover, and NFSv3 clients are to cross into it.
+    pub is_crossed_into: bool,
+    /// NFSv4 clients walk through it to another export.
+    pub leads_to_an_export: bool,
 }
 
-impl Layout<'_> {
-    fn served(&self) -> impl Iterator<Item = (&Path, &Served)> {
-        self.statuses.iter().filter_map(|(path, status)| Some((path.as_path(), status.served()?)))
-    }
+/// What a client gets that asks for a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    Open,
+    /// The cover: an empty, read-only folder.
+    Empty,
+    /// A client that has a file handle waits, and any other is refused.
+    Closed,
+}
 
-    /// Selects the `mounts` that lie below one of `folders`, which maps each exported folder to its export path.
-    fn inside<'a>(
-        mounts: impl Iterator<Item = &'a MountInfo>,
-        folders: &HashMap<PathBuf, &'a Path>,
-    ) -> Vec<InnerMount<'a>> {
-        let find = |mount: &'a MountInfo| {
-            let (folder, export) =
-                mount.mount_point.ancestors().skip(1).find_map(|above| folders.get_key_value(above))?;
-            Some(InnerMount { mount, export, path: export.join(mount.mount_point.strip_prefix(folder).ok()?) })
-        };
-        let mut found: Vec<_> = mounts.filter_map(find).collect();
-        found.sort_by(|one, other| one.path.cmp(&other.path));
-        found
-    }
-
-    fn inner_mounts(&self) -> Vec<InnerMount<'_>> {
-        let present = self.served().filter(|(_, served)| !served.is_kept);
-        Self::inside(self.mounts.of_the_caller(), &present.map(|(path, it)| (it.volume.folder.clone(), path)).collect())
-    }
-
-    /// The inner mounts that clients may enter: by `crossmnt`, or on their way to another export.
-    fn entered_mounts(&self) -> Vec<InnerMount<'_>> {
-        let mut inner = self.inner_mounts();
-        inner.retain(|InnerMount { path, .. }| {
-            let crosses =
-                |above: &Path| self.wanted.get(above).is_some_and(|all| all.iter().any(|it| it.has("crossmnt")));
-            let is_served = self.statuses.get(path).and_then(Status::served).is_some();
-            let is_crossed = !self.statuses.contains_key(path) && path.ancestors().any(crosses);
-            !is_served && (is_crossed || self.has_served_below(path))
-        });
-        inner
-    }
-
-    /// The inner mounts that [`Self::tree`] needs surveyed, as (path for clients, local folder).
-    pub fn mounts_to_inspect(&self) -> Vec<(PathBuf, PathBuf)> {
-        self.entered_mounts().into_iter().map(|inner| (inner.path, inner.mount.mount_point.clone())).collect()
-    }
-
-    pub fn tree(&self, survey: &Survey) -> Mounts {
-        let mut candidates = Mounts::new();
-        // Without a mount there, mountd would let a client mount the folder beneath.
-        candidates.extend(self.inner_mounts().into_iter().map(|inner| (inner.path, Content::Cover)));
-        for InnerMount { mount, path, .. } in self.entered_mounts() {
-            candidates.extend(survey.volume(&mount.mount_point).map(|volume| (path, Content::of(volume))));
-        }
-        for (path, status) in self.statuses {
-            let is_inside = self.has_served_above(path);
-            match status.served() {
-                // A nested export on the same mount as the outer one is already part of that one's bind mount.
-                Some(Served { volume, is_kept: false, .. }) if volume.folder != volume.mount_point && is_inside => {}
-                Some(served) => drop(candidates.insert(path.clone(), Content::of(&served.volume))),
-                None if is_inside && !self.has_served_below(path) => {
-                    drop(candidates.insert(path.clone(), Content::Cover))
-                }
-                None => {}
+impl<'a> Layout<'a> {
+    pub fn of(wanted: &'a Wanted, outcome: &'a Outcome, observed: &Observed) -> Self {
+        let mut layout = Self { wanted, mounts: Mounts::new(), folders: Vec::new(), listings: BTreeMap::new() };
+        // For each path that has a mount, the export on top, or `None` if a cover is.
+        let mut topmost = HashMap::<&Path, Option<&Served>>::new();
+        for path in BTreeSet::from_iter(outcome.statuses.keys().chain(outcome.inner_disks.keys())) {
+            let around = path.ancestors().skip(1).find_map(|above| Some((above, *topmost.get(above)?)));
+            let (served, cover) = (outcome.served(path), cover_of(path, outcome, observed));
+            let has_cover = cover.is_some();
+            if around.is_none() {
+                layout.folders.push(path);
             }
-        }
-        let covers: HashSet<PathBuf> =
-            candidates.iter().filter(|(_, it)| **it == Content::Cover).map(|(path, _)| path.clone()).collect();
-        if !covers.is_empty() {
-            candidates.retain(|path, _| !path.ancestors().skip(1).any(|above| covers.contains(above)));
-        }
-        candidates
-    }
-
-    fn has_served_above(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).any(|above| self.statuses.get(above).and_then(Status::served).is_some())
-    }
-
-    fn has_served_below(&self, path: &PathBuf) -> bool {
-        let mut below = self.statuses.range::<PathBuf, _>(path..).take_while(|(below, _)| below.starts_with(path));
-        below.any(|(_, status)| status.served().is_some())
-    }
-
-    /// Warns of each disk mounted inside an export where clients would see the folder beneath it instead.
-    pub fn warnings(&self, has_v3: bool) -> Vec<Problem> {
-        let beneath = |InnerMount { export, path, .. }: &InnerMount, why: &str, cure: &str| {
-            let (path, export) = (path.display(), export.display());
-            Problem::new(
-                format!(
-                    "a disk is mounted at {path}, {why}, so clients of {export} read and write the folder beneath it"
-                ),
-                cure,
-            )
-        };
-        let is_a_disk = |inner: &InnerMount| !PSEUDO_FILE_SYSTEMS.contains(&inner.mount.fs_type.as_str());
-        let mut warnings = Vec::new();
-        let callers_mounts = self.inner_mounts();
-        for inner in callers_mounts.iter().filter(|inner| is_a_disk(inner)) {
-            let all_have =
-                |path: &Path, option| self.wanted.get(path).is_some_and(|all| all.iter().all(|it| it.has(option)));
-            // NFSv4 crosses into any mount that is itself exported.
-            let is_reached = all_have(&inner.path, "nohide") || (!has_v3 && self.wanted.contains_key(&inner.path));
-            if !is_reached && !inner.path.ancestors().skip(1).any(|above| all_have(above, "crossmnt")) {
-                warnings.push(beneath(
-                    inner,
-                    "inside an export without crossmnt",
-                    "Add crossmnt to the options of the export around it.",
-                ));
+            if let Some(cover) = cover {
+                layout.mounts.insert(Slot::new(path, Layer::Cover), cover);
+                topmost.insert(path, None);
             }
-        }
-        if self.mounts.of_the_host().next().is_some() {
-            let on_the_host =
-                |(path, served): (_, &Served)| Some((self.mounts.on_the_host(&served.volume)?.path, path));
-            for inner in Self::inside(self.mounts.of_the_host(), &self.served().filter_map(on_the_host).collect()) {
-                if is_a_disk(&inner) && !callers_mounts.iter().any(|callers_mount| callers_mount.path == inner.path) {
-                    warnings.push(beneath(&inner, "on the host but not in this container", FOLLOW_THE_HOST));
-                }
+            // A folder of the same mount as the export around it is already part of that one's bind.
+            let is_bound = |served: &Served| {
+                let outer = around.and_then(|(_, outer)| outer);
+                !has_cover
+                    && !served.is_kept
+                    && outer.is_some_and(|it| it.volume.mount_point == served.volume.mount_point)
+            };
+            if let Some(served @ Served { volume, .. }) = served.filter(|served| !is_bound(served)) {
+                let content = Content::Folder {
+                    folder: volume.folder.clone(),
+                    identity: volume.identity,
+                    is_writable: volume.is_mounted_writable,
+                    in_cover: around.filter(|(_, outer)| outer.is_none()).map(|(cover, _)| cover.to_owned()),
+                };
+                layout.mounts.insert(Slot::new(path, Layer::Folder), content);
+                topmost.insert(path, Some(served));
             }
+
+            let (is_an_export, leads_to_an_export) =
+                (outcome.statuses.contains_key(path), has_served_below(path, outcome));
+            let offer = match served {
+                Some(_) => Offer::Open,
+                None if has_cover && (leads_to_an_export || !is_an_export) => Offer::Empty,
+                None if is_an_export => Offer::Closed,
+                None => continue,
+            };
+            let entries = if is_an_export { outcome.entries(path, wanted) } else { &[] };
+            let access = outcome.access.get(path).filter(|_| has_cover || served.is_some());
+            let is_crossed_into = access.is_some() || around.is_some_and(|(_, outer)| outer.is_none());
+            layout
+                .listings
+                .insert(path, Listing { offer, entries, served, access, is_crossed_into, leads_to_an_export });
         }
-        warnings
+        layout
     }
+}
+
+fn cover_of(path: &Path, outcome: &Outcome, observed: &Observed) -> Option<Content> {
+    let disk = outcome.inner_disks.get(path)?;
+    match observed.bare_folders.get(&disk.folder) {
+        _ if observed.failed_mounts.contains_key(&Slot::new(path, Layer::Cover)) => None,
+        Some(BareFolder::Absent) => None,
+        Some(BareFolder::Present { id, .. }) => Some(Content::Cover { over: Some(*id) }),
+        None => Some(Content::Cover { over: None }),
+    }
+}
+
+fn has_served_below(path: &Path, outcome: &Outcome) -> bool {
+    let after = outcome.statuses.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+    after.take_while(|(below, _)| below.starts_with(path)).any(|(_, status)| status.served().is_some())
 }

@@ -3,34 +3,82 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
+use super::compare::Outcome;
+use super::observed::{Departures, HeldFiles};
 use super::status::Status;
 use crate::problem::Problem;
 
 /// The most messages that are logged for one batch of changes.
 pub const MOST_LOGGED: usize = 20;
 
-/// `lost_locks` are the exports whose clients could not reclaim their locks.
-pub fn changes(earlier: &BTreeMap<PathBuf, Status>, now: &BTreeMap<PathBuf, Status>, lost_locks: &BTreeSet<PathBuf>) {
-    let mut logged = 0;
-    for (path, status) in now.iter().filter(|(path, status)| earlier.get(*path) != Some(status)) {
-        let shown = path.display();
-        match (earlier.get(path), status) {
-            (None | Some(Status::Serving(_)), Status::Serving(_)) => continue,
-            _ if logged == MOST_LOGGED => {
-                return tracing::warn!("more exports have changed; `nfsprep exports` lists them");
+#[derive(Default)]
+pub struct Log {
+    /// The causes of the warnings that are in the log, and still hold.
+    warnings: HashSet<String>,
+    /// Previously served exports that were waiting at the cold start, so their clients may miss the grace period.
+    pub waiting_at_cold_start: BTreeSet<PathBuf>,
+}
+
+impl Log {
+    pub fn changes(
+        &mut self,
+        earlier: &BTreeMap<PathBuf, Status>,
+        now: &BTreeMap<PathBuf, Status>,
+        is_in_grace: impl Fn() -> bool,
+    ) {
+        let is_back = |path: &PathBuf| now.get(path).and_then(Status::served).is_some();
+        let mut lost_locks: BTreeSet<PathBuf> = self.waiting_at_cold_start.extract_if(.., is_back).collect();
+        lost_locks.retain(|_| !is_in_grace());
+        let mut logged = 0;
+        for (path, status) in now.iter().filter(|(path, status)| earlier.get(*path) != Some(status)) {
+            let shown = path.display();
+            match (earlier.get(path), status) {
+                (None | Some(Status::Serving(_)), Status::Serving(_)) => continue,
+                _ if logged == MOST_LOGGED => {
+                    return tracing::warn!("more exports have changed; `nfsprep exports` lists them");
+                }
+                (_, Status::Waiting(reason)) => tracing::warn!("{shown} waits: {reason}"),
+                _ if lost_locks.contains(path) => tracing::warn!(
+                    "{shown} is served again, but after the grace period: clients have lost the locks that they held there"
+                ),
+                _ => tracing::info!("{shown} is served again"),
             }
-            (_, Status::Waiting(reason)) => tracing::warn!("{shown} waits: {reason}"),
-            _ if lost_locks.contains(path) => tracing::warn!(
-                "{shown} is served again, but after the grace period: clients have lost the locks that they held there"
-            ),
-            _ => tracing::info!("{shown} is served again"),
+            logged += 1;
         }
-        logged += 1;
+    }
+
+    pub fn new_warnings(&mut self, warnings: &[Problem]) {
+        let new = warnings.iter().filter(|warning| !self.warnings.contains(&warning.cause));
+        new.take(MOST_LOGGED).for_each(|warning| tracing::warn!("{warning}"));
+        self.warnings = warnings.iter().map(|warning| warning.cause.clone()).collect();
     }
 }
 
-pub fn new_warnings(earlier: &[Problem], now: &[Problem]) {
-    let known: HashSet<&String> = earlier.iter().map(|warning| &warning.cause).collect();
-    let new = now.iter().filter(|warning| !known.contains(&warning.cause));
-    new.take(MOST_LOGGED).for_each(|warning| tracing::warn!("{warning}"));
+/// Says what the failure of a disk has cost. `held_now` tells what is left once its locks are dropped.
+pub fn failed_disks(earlier: &Outcome, departures: &Departures, held_now: impl FnOnce() -> HeldFiles) {
+    if departures.failed.is_empty() {
+        return;
+    }
+    let (held_now, mut failed) = (held_now(), departures.failed.clone());
+    let served = earlier.statuses.iter().filter_map(|(path, status)| Some((path.display(), &status.served()?.volume)));
+    for (path, volume) in served.filter(|(_, volume)| failed.remove(&volume.device)) {
+        if let Some(holders) = departures.held.on(volume) {
+            tracing::warn!("the disk of {path} has failed, so these have lost their locks there: {holders}");
+        }
+        if let Some(holders) = held_now.on(volume) {
+            tracing::warn!(
+                "this kernel keeps the failed file system of {path} for the open files of {holders}. If the same device \
+                 fails again when it is mounted, stop serve with SIGINT, and start it."
+            );
+        }
+    }
+}
+
+/// `served` lists the paths that are served now.
+pub fn reload(refusals: &[Problem], faults: &[Problem], served: &str) {
+    refusals.iter().take(MOST_LOGGED).chain(faults).for_each(|problem| tracing::error!("not reloaded: {problem}"));
+    if faults.is_empty() {
+        let which = if refusals.is_empty() { "the exports" } else { "the other exports" };
+        tracing::info!("reloaded {which}: {served}");
+    }
 }

@@ -21,6 +21,20 @@ pub struct Memory {
     pub folders: BTreeMap<PathBuf, u64>,
     /// The last addresses of each client that is given by its name.
     pub addresses: BTreeMap<String, Vec<IpAddr>>,
+    /// The disks inside exports, by their mount point.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inner_disks: BTreeMap<PathBuf, RememberedInnerDisk>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RememberedInnerDisk {
+    /// It was seen mounted, and is expected back when it goes.
+    pub is_lasting: bool,
+    /// The latest change beneath it when it became known, in nanoseconds since 1970. A later one is a fault.
+    pub newest_change_beneath: i64,
+    /// `nfsprep exports --forget` has said that no disk belongs here, whatever fstab and `mountpoint` say.
+    pub is_forgotten: bool,
 }
 
 /// The file system that an export was on when it was last served.
@@ -41,6 +55,8 @@ pub struct RememberedDisk {
 
 impl Memory {
     pub const FILE: &str = "exports.json";
+    /// Where a damaged file is kept, once a new one takes its place.
+    pub const DAMAGED_FILE: &str = "exports.damaged";
 
     pub fn trim(&mut self, is_wanted: impl Fn(&PathBuf) -> bool) {
         if self.disks.len() > MAX_DISKS {

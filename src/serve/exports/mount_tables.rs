@@ -1,37 +1,33 @@
 //! The caller's mount table and, if the host's PID namespace is visible, the host's mount table and fstab.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-
-use anyhow::Result;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::volume::{self, Volume};
 use crate::adapters::fstab;
-use crate::host::mounts::{self, MountInfo};
-use crate::host::{Host, files, preflight};
+use crate::host::mounts::MountInfo;
 
-/// `/proc/self` is the main thread, which stays in the caller's mount namespace.
-const CALLERS_TABLE: &str = "/proc/self/mountinfo";
-const HOSTS_TABLE: &str = "/proc/1/mountinfo";
-
-/// Tells when a mount has come or gone.
-pub struct MountWatch(Vec<File>);
-
-impl MountWatch {
-    pub fn start(host: &Host) -> Result<Self> {
-        let hosts = preflight::is_in_host_pid_namespace(host).then(|| File::open(HOSTS_TABLE).ok()).flatten();
-        Ok(Self([File::open(CALLERS_TABLE)?].into_iter().chain(hosts).collect()))
-    }
-
-    /// Whether a mount table has changed since the last call.
-    pub fn has_changed(&self) -> bool {
-        let mut tables: Vec<_> = self.0.iter().map(|table| PollFd::new(table.as_fd(), PollFlags::POLLPRI)).collect();
-        poll(&mut tables, PollTimeout::ZERO) != Ok(0)
-    }
-}
+/// These hold no files of a user's. A diskless client mounts its own `/proc` and `/dev` on the very folders, and would
+/// lose those mounts if the folders were covered.
+const PSEUDO_FILE_SYSTEMS: [&str; 17] = [
+    "proc",
+    "sysfs",
+    "devtmpfs",
+    "devpts",
+    "cgroup",
+    "cgroup2",
+    "nsfs",
+    "nfsd",
+    "rpc_pipefs",
+    "mqueue",
+    "debugfs",
+    "tracefs",
+    "securityfs",
+    "efivarfs",
+    "binfmt_misc",
+    "bpf",
+    "hugetlbfs",
+];
 
 #[derive(Default)]
 pub struct MountTables {
@@ -57,6 +53,10 @@ pub struct HostLocation {
     pub mount_point: PathBuf,
 }
 
+pub fn is_pseudo(file_system: &str) -> bool {
+    PSEUDO_FILE_SYSTEMS.contains(&file_system)
+}
+
 fn by_place(mounts: Vec<MountInfo>) -> HashMap<PathBuf, MountInfo> {
     // An automount point is there whether or not its disk is.
     let real = mounts.into_iter().filter(|mount| mount.fs_type != "autofs");
@@ -64,13 +64,6 @@ fn by_place(mounts: Vec<MountInfo>) -> HashMap<PathBuf, MountInfo> {
 }
 
 impl MountTables {
-    pub fn read(host: &Host) -> Result<Self> {
-        let hosts = preflight::is_in_host_pid_namespace(host).then(|| mounts::read(host, HOSTS_TABLE, |_| true).ok());
-        let fstab = files::read_if_present(host, "/proc/1/root/etc/fstab").ok().flatten().unwrap_or_default();
-        let callers = mounts::read(host, CALLERS_TABLE, |_| true)?;
-        Ok(Self::new(callers, hosts.flatten(), &fstab, preflight::is_on_a_bare_host(host)))
-    }
-
     pub fn new(callers: Vec<MountInfo>, hosts: Option<Vec<MountInfo>>, fstab: &str, is_bare: bool) -> Self {
         let hosts = hosts.map(|mounts| {
             let mut by_device = HashMap::<_, Vec<_>>::new();
@@ -82,7 +75,12 @@ impl MountTables {
             }
             HostMounts { by_place: by_place(mounts), by_device }
         });
-        Self { callers: by_place(callers), hosts, fstab: fstab::mount_points(fstab), is_bare }
+        Self {
+            callers: by_place(callers),
+            hosts,
+            fstab: fstab::mount_points(fstab, |file_system| !is_pseudo(file_system)),
+            is_bare,
+        }
     }
 
     /// The caller's mount that contains `path`, by path prefix alone: symlinks are not followed.
@@ -94,6 +92,11 @@ impl MountTables {
         self.callers.get(place)
     }
 
+    /// Whether the volume's disk is still mounted where it was.
+    pub fn has(&self, volume: &Volume) -> bool {
+        self.at(&volume.mount_point).is_some_and(|mount| mount.majmin == volume.device)
+    }
+
     pub fn of_the_caller(&self) -> impl Iterator<Item = &MountInfo> {
         self.callers.values()
     }
@@ -101,6 +104,11 @@ impl MountTables {
     /// Empty on a bare host, where the host's mounts are the caller's.
     pub fn of_the_host(&self) -> impl Iterator<Item = &MountInfo> {
         self.hosts.iter().filter(|_| !self.is_bare).flat_map(|hosts| hosts.by_place.values())
+    }
+
+    /// The mount points of the host's fstab, as the host names them.
+    pub fn in_fstab(&self) -> impl Iterator<Item = &Path> {
+        self.fstab.iter().map(PathBuf::as_path)
     }
 
     /// `None` if the host's mounts are not visible, or do not include that file system.

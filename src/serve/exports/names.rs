@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
+use crate::adapters::exports::clients;
 use crate::adapters::resolver;
 use crate::host::{Host, program};
 use crate::serve::sys::children::Child;
-use crate::serve::sys::wait;
+use crate::serve::sys::{clock, wait};
 use crate::stop::Stop;
 
-const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 const GETENT_TIMEOUT: Duration = Duration::from_secs(15);
 const CONCURRENT_LOOKUPS: usize = 32;
 
@@ -39,9 +39,12 @@ impl Names {
         self.due = names;
     }
 
-    /// `None` until its first look-up has ended.
-    pub fn resolves(&self, name: &str) -> Option<bool> {
-        self.resolves.get(name).copied()
+    /// The client's forms in mountd's table: its name, if that resolves, and its last addresses. mountd treats a name
+    /// and its addresses as one client, so the addresses matter only if mountd's own look-up fails.
+    pub fn spellings(&self, client: &str, addresses: &BTreeMap<String, Vec<IpAddr>>) -> Vec<String> {
+        let addresses = addresses.get(client).into_iter().flatten().map(ToString::to_string);
+        let is_usable = !clients::is_host_name(client) || self.resolves.get(client) == Some(&true);
+        is_usable.then(|| client.to_owned()).into_iter().chain(addresses).collect()
     }
 
     pub fn failing(&self) -> impl Iterator<Item = &String> {
@@ -55,7 +58,7 @@ impl Names {
     /// Waits up to `timeout` for look-ups, and stores the results in `addresses`. Returns whether anything has changed.
     pub fn update(&mut self, addresses: &mut BTreeMap<String, Vec<IpAddr>>, timeout: Duration) -> bool {
         if self.in_flight.is_none() {
-            if self.due.is_empty() && self.last_retry.is_some_and(|last| last.elapsed() >= RETRY_INTERVAL) {
+            if self.due.is_empty() && self.last_retry.is_some_and(|last| last.elapsed() >= clock::NAME_RETRY) {
                 self.due = self.failing().cloned().collect();
             }
             if !self.due.is_empty() {

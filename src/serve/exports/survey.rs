@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::mount_tables::MountTables;
-use super::tasks::{Inspect, Inspection, Probe, Verdict, WriteProbe};
+use super::tasks::{Inspect, Inspection, Probe, WriteProbe};
 use super::volume::{Space, Volume};
 use crate::serve::sys::disk_worker::{DiskWorker, Pending, Task};
 
@@ -23,7 +23,7 @@ pub struct Survey {
     worker: DiskWorker,
     root: PathBuf,
     /// By the caller's path.
-    found: HashMap<PathBuf, Inspection>,
+    pub found: HashMap<PathBuf, Inspection>,
     disk_of: HashMap<PathBuf, DiskKey>,
     disks: BTreeMap<DiskKey, Disk>,
 }
@@ -74,16 +74,16 @@ impl Survey {
         Self { worker: worker.clone(), root: root.to_owned(), found, disk_of, disks }
     }
 
-    /// The result of the folder's last inspection, if there has been one.
-    pub fn verdict(&self, folder: &Path) -> Option<&Verdict> {
-        self.found.get(folder).map(|inspection| &inspection.verdict)
+    pub fn volume(&self, folder: &Path) -> Option<&Volume> {
+        self.found.get(folder)?.volume()
     }
 
-    pub fn volume(&self, folder: &Path) -> Option<&Volume> {
-        match self.verdict(folder)? {
-            Verdict::Exportable(volume) => Some(volume),
-            Verdict::Refused(_) => None,
-        }
+    pub fn len(&self) -> usize {
+        self.disk_of.len()
+    }
+
+    pub fn has(&self, folder: &Path) -> bool {
+        self.disk_of.contains_key(folder)
     }
 
     pub fn space(&self, folder: &Path) -> Option<Space> {
@@ -94,13 +94,19 @@ impl Survey {
         self.found.get(folder).is_some_and(|inspection| inspection.fingerprint.is_none())
     }
 
-    pub fn health(&self, folder: &Path) -> DiskHealth {
-        match self.disk_of.get(folder).and_then(|key| self.disks.get(key)) {
-            Some(Disk { stuck: Some(stuck), .. }) => DiskHealth::Silent(stuck.age()),
-            Some(Disk { write_probe: Some(_), .. }) => DiskHealth::Frozen,
-            Some(Disk { is_read_only: true, .. }) => DiskHealth::ReadOnly,
-            _ => DiskHealth::Works,
+    /// The health of each folder whose disk does not simply work.
+    pub fn ailing_folders(&self) -> HashMap<PathBuf, DiskHealth> {
+        let mut ailing = HashMap::new();
+        for disk in self.disks.values() {
+            let health = match disk {
+                Disk { stuck: Some(stuck), .. } => DiskHealth::Silent(stuck.age()),
+                Disk { write_probe: Some(_), .. } => DiskHealth::Frozen,
+                Disk { is_read_only: true, .. } => DiskHealth::ReadOnly,
+                _ => continue,
+            };
+            ailing.extend(disk.folders.iter().map(|folder| (folder.clone(), health)));
         }
+        ailing
     }
 
     pub fn has_silent_disk(&self) -> bool {
@@ -111,8 +117,8 @@ impl Survey {
         self.disks.values().any(|disk| disk.stuck.is_some() || disk.write_probe.is_some())
     }
 
-    /// Inspects all of `folders`, and drops the results for any other.
-    pub fn inspect(&mut self, folders: Vec<PathBuf>, mounts: &MountTables) {
+    /// Inspects all of `folders`, or with `only_new` those that have no result yet. Drops the results for any other.
+    pub fn inspect(&mut self, folders: Vec<PathBuf>, mounts: &MountTables, only_new: bool) {
         let mut earlier = std::mem::take(&mut self.disks);
         self.disk_of.clear();
         for folder in folders {
@@ -125,14 +131,18 @@ impl Survey {
         self.found.retain(|folder, _| self.disk_of.contains_key(folder));
         self.disks.values_mut().for_each(|disk| drop(disk.stuck.take_if(|stuck| stuck.has_returned())));
         for round in 0.. {
-            let mut sent = Vec::new();
+            let (mut sent, mut has_more) = (Vec::new(), false);
             for disk in self.disks.values_mut().filter(|disk| disk.stuck.is_none()) {
                 if let Some(folders) = disk.folders.chunks(FOLDERS_PER_TASK).nth(round) {
-                    let task = Inspect { root: self.root.clone(), folders: folders.to_vec() };
-                    sent.push((self.worker.submit(&task), task.folders, disk));
+                    has_more = true;
+                    let due = folders.iter().filter(|folder| !only_new || !self.found.contains_key(*folder));
+                    let task = Inspect { root: self.root.clone(), folders: due.cloned().collect() };
+                    if !task.folders.is_empty() {
+                        sent.push((self.worker.submit(&task), task.folders, disk));
+                    }
                 }
             }
-            if sent.is_empty() {
+            if !has_more {
                 break;
             }
             for (pending, folders, disk) in sent {

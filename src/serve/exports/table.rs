@@ -1,111 +1,119 @@
 //! mountd's table, `etab`.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::handles;
-use super::status::Status;
+use super::layout::{Layout, Listing, Offer};
 use super::wanted::Wanted;
+use crate::adapters::exports::words::Fsid;
 use crate::adapters::exports::{self, Export};
+use crate::host::{Host, files};
 use crate::serve::sys::mount_namespace::TABLES;
 
 /// While a client has an export whose `mountpoint` is not mounted, mountd reports none of its file handles as stale. It
 /// leaves the kernel's upcall unanswered, and the client waits.
 const NEVER_MOUNTED: &str = "mountpoint=/.nfsprep-waiting";
+/// `serve` acts on these itself. With `crossmnt`, mountd would also export the covers, and the disks that wait.
+const NOT_FOR_MOUNTD: [&str; 3] = ["mountpoint", "mp", "crossmnt"];
 
-/// `is_covered` says whether the tree has a `Content::Cover` at a path. `spellings` gives the name and addresses under
-/// which a client is listed.
-pub fn render(
-    wanted: &Wanted,
-    statuses: &BTreeMap<PathBuf, Status>,
-    is_covered: impl Fn(&Path) -> bool,
-    spellings: impl Fn(&str) -> Vec<String>,
-) -> String {
-    let mut lines = Vec::new();
-    for (path, entries) in wanted {
-        for entry in entries {
-            let line = |path: &Path, options: Vec<String>| Export {
-                path: path.display().to_string(),
-                options,
-                ..entry.clone()
-            };
-            let mut options = entry.options.clone();
-            options.retain(|option| !["mountpoint", "mp"].contains(&option.split('=').next().unwrap_or_default()));
-            let own = match statuses.get(path).and_then(Status::served) {
-                Some(served) => vec![line(path, served.fsid_for(entry, wanted).into_iter().chain(options).collect())],
-                // The kernel crosses into a mount only if that is exported, and else shows the folder beneath it.
-                None if is_covered(path) => {
-                    let waiting = path.join(".waiting");
-                    let cover =
-                        ["ro".to_owned(), "nohide".to_owned(), format!("fsid={}", handles::number_of(&waiting))];
-                    let flavours =
-                        options.into_iter().filter(|option| option.starts_with("sec=") || option == "insecure");
-                    vec![
-                        line(path, cover.into_iter().chain(flavours).collect()),
-                        line(&waiting, vec![NEVER_MOUNTED.to_owned()]),
-                    ]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub text: String,
+    pub offers: BTreeMap<PathBuf, Offer>,
+    /// The paths whose clients mountd leaves without an answer.
+    pub waiting: BTreeSet<PathBuf>,
+    pub clients: BTreeSet<String>,
+}
+
+/// The name and the addresses under which a client is listed.
+pub type Spellings<'a> = &'a dyn Fn(&str) -> Vec<String>;
+
+impl Table {
+    /// `offer_of` may differ from the layout for a path that is being changed, and gives `None` to leave it out.
+    pub fn of(layout: &Layout, offer_of: impl Fn(&Path, &Listing) -> Option<Offer>, spellings: Spellings) -> Self {
+        let (mut table, mut lines) = (Self::default(), Vec::new());
+        for (&path, listing) in &layout.listings {
+            let Some(offer) = offer_of(path, listing) else { continue };
+            for line in lines_of(path, listing, offer, layout.wanted) {
+                for client in spellings(&line.client) {
+                    table.clients.insert(client.clone());
+                    lines.push(Export { client, ..line.clone() });
                 }
-                None => {
-                    // Its `fsid=0` still decides what NFSv4 clients have as their root.
-                    options.retain(|option| option.starts_with("fsid="));
-                    vec![line(path, options.into_iter().chain([NEVER_MOUNTED.to_owned()]).collect())]
-                }
-            };
-            for client in spellings(&entry.client) {
-                lines.extend(own.iter().map(|line| Export { client: client.clone(), ..line.clone() }));
             }
+            table.offers.insert(path.to_owned(), offer);
+            table.waiting.extend((offer != Offer::Open && !listing.entries.is_empty()).then(|| path.to_owned()));
         }
+        Self { text: exports::render(&lines), ..table }
     }
-    exports::render(&lines)
+
+    /// mountd reads the table again when it has another inode.
+    pub fn write(&self, host: &Host) -> Result<()> {
+        files::replace(host, &Path::new(TABLES).join("etab"), &self.text, 0o644).context("mountd's table")
+    }
 }
 
-pub fn write(text: &str) -> Result<()> {
-    // mountd rereads the table when its inode changes, so replace it by a rename.
-    let (unfinished, table) = (Path::new(TABLES).join("etab.new"), Path::new(TABLES).join("etab"));
-    fs::write(&unfinished, text).and_then(|()| fs::rename(&unfinished, table)).context("writing mountd's table")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::status::Served;
-    use super::super::wanted::from_text;
-    use super::*;
-
-    #[test]
-    fn each_state_has_its_lines() {
-        // A path with `wait` in it waits, and one with `uuid` needs no fsid.
-        for (text, expected) in [
-            ("/uuid a(rw,mp)", "/uuid a(rw)"),
-            ("/a a(fsid=7) b(rw)", "/a a(fsid=7) /a b(fsid=5,rw)"),
-            ("/ a(ro)", "/ a(fsid=0,ro)"),
-            ("/wait a(rw,fsid=0,mp=/x)", "/wait a(fsid=0,mountpoint=/.nfsprep-waiting)"),
-            (
-                "/uuid/wait a(rw,insecure)",
-                "/uuid/wait a(ro,nohide,fsid=N,insecure) /uuid/wait/.waiting a(mountpoint=/.nfsprep-waiting)",
-            ),
-            ("/uuid named(rw)", "/uuid named(rw) /uuid 10.9.0.2(rw)"),
-        ] {
-            let wanted = from_text(text, &Wanted::new()).wanted;
-            let status = |path: &PathBuf| match path.to_str().unwrap() {
-                name if name.contains("wait") => Status::Waiting(crate::problem::Problem::new("", "")),
-                name => Status::Serving(Served {
-                    volume: Default::default(),
-                    fsid: (!name.contains("uuid")).then(|| "5".to_owned()),
-                    fault: None,
-                    is_kept: false,
-                    was_on_the_host: false,
-                }),
+fn lines_of(path: &Path, listing: &Listing, offer: Offer, wanted: &Wanted) -> Vec<Export> {
+    let line = |path: &Path, client: &str, options: Vec<String>| Export {
+        origin: String::new(),
+        path: path.display().to_string(),
+        client: client.to_owned(),
+        options,
+    };
+    let shut_out = |client: &str| line(path, client, refusing_options(path));
+    // A line for a name that is not there makes file handles wait, and leaves the path itself to other lines.
+    let wait_below = |entry: &Export| line(&path.join(".waiting"), &entry.client, vec![NEVER_MOUNTED.to_owned()]);
+    let own = listing.entries.iter();
+    match (offer, listing.access) {
+        (Offer::Open, access) => {
+            let open = |entry: &Export| line(path, &entry.client, open_options(entry, listing, wanted));
+            own.map(open).chain(access.iter().flat_map(|it| &it.shut_out).map(|client| shut_out(client))).collect()
+        }
+        (_, Some(access)) => {
+            let mut seen = BTreeSet::new();
+            let all = own.clone().chain(&access.around).filter(|entry| seen.insert(entry.client.to_lowercase()));
+            let at_the_cover = |entry: &Export| match offer {
+                Offer::Empty => line(path, &entry.client, cover_options(path, entry)),
+                _ => shut_out(&entry.client),
             };
-            let statuses = wanted.keys().map(|path| (path.clone(), status(path))).collect();
-            let spellings = |client: &str| {
-                [client].into_iter().chain((client == "named").then_some("10.9.0.2")).map(str::to_owned).collect()
+            all.map(at_the_cover).chain(own.map(wait_below)).collect()
+        }
+        (_, None) => {
+            let wait = |entry: &Export| {
+                // Its `fsid=0` still decides what NFSv4 clients have as their root.
+                if listing.leads_to_an_export && entry.fsid() != Some(Fsid::ROOT) {
+                    return wait_below(entry);
+                }
+                let fsid = entry.options.iter().filter(|option| option.starts_with("fsid=")).cloned();
+                line(path, &entry.client, fsid.chain([NEVER_MOUNTED.to_owned()]).collect())
             };
-            let table = render(&wanted, &statuses, |path| path.starts_with("/uuid"), spellings);
-            let number = handles::number_of(Path::new("/uuid/wait/.waiting")).to_string();
-            assert_eq!(Vec::from_iter(table.replace(&number, "N").split_whitespace()).join(" "), expected);
+            own.map(wait).collect()
         }
     }
+}
+
+fn open_options(entry: &Export, listing: &Listing, wanted: &Wanted) -> Vec<String> {
+    let is_for_mountd = |option: &&String| !NOT_FOR_MOUNTD.contains(&option.split('=').next().unwrap_or_default());
+    let fsid = listing.served.and_then(|served| served.fsid_for(entry, wanted));
+    // Without `nohide`, an NFSv3 client of the export around it would get the folder beneath it.
+    let nohide = listing.is_crossed_into.then(|| "nohide".to_owned());
+    fsid.into_iter().chain(entry.options.iter().filter(is_for_mountd).cloned()).chain(nohide).collect()
+}
+
+fn cover_number(path: &Path) -> u32 {
+    handles::number_of(&path.join(".waiting"))
+}
+
+fn cover_options(path: &Path, entry: &Export) -> Vec<String> {
+    let flavours = entry.options.iter().filter(|option| option.starts_with("sec=") || *option == "insecure").cloned();
+    ["ro".to_owned(), "nohide".to_owned(), format!("fsid={}", cover_number(path))].into_iter().chain(flavours).collect()
+}
+
+/// exports(5) cannot deny a client, but it can ask for Kerberos on a server that has none. The `fsid` is a UUID, since
+/// with a number mountd would still match the disk's own file handles to this line, and refuse them.
+fn refusing_options(path: &Path) -> Vec<String> {
+    let fsid = format!("fsid={:08x}-{:0>24}", cover_number(path), 1);
+    ["ro", "nohide", "all_squash", "insecure", &fsid, "sec=krb5p"].map(str::to_owned).into()
 }

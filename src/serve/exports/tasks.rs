@@ -36,8 +36,18 @@ pub enum Verdict {
     Refused(#[serde(with = "SerializedProblem")] Problem),
 }
 
+impl Inspection {
+    pub fn volume(&self) -> Option<&Volume> {
+        match &self.verdict {
+            Verdict::Exportable(volume) => Some(volume),
+            Verdict::Refused(_) => None,
+        }
+    }
+}
+
 impl Task for Inspect {
     const KIND: &'static str = "inspect";
+    const MAY_REUSE_THREAD: bool = true;
     type Answer = Vec<Inspection>;
 
     fn perform(self, host: &Host) -> Result<Vec<Inspection>> {
@@ -63,6 +73,7 @@ pub struct Probe(pub Vec<(PathBuf, Option<Fingerprint>)>);
 
 impl Task for Probe {
     const KIND: &'static str = "probe";
+    const MAY_REUSE_THREAD: bool = true;
     type Answer = Option<Vec<Option<Space>>>;
 
     fn perform(self, _: &Host) -> Result<Self::Answer> {
@@ -82,6 +93,7 @@ pub struct WriteProbe(pub PathBuf);
 
 impl Task for WriteProbe {
     const KIND: &'static str = "begin-change";
+    const MAY_REUSE_THREAD: bool = true;
     type Answer = bool;
 
     fn perform(self, _: &Host) -> Result<bool> {
@@ -155,6 +167,7 @@ pub struct StampFiles(pub Vec<PathBuf>);
 
 impl Task for StampFiles {
     const KIND: &'static str = "stamp-exports";
+    const MAY_REUSE_THREAD: bool = true;
     type Answer = String;
 
     fn perform(self, host: &Host) -> Result<String> {

@@ -90,18 +90,8 @@ impl Traffic {
         bytes
     }
 
-    /// Includes the mounts that clients reach through `export` by `crossmnt`: those below it that are not exports
-    /// themselves.
-    pub fn of_export(&self, export: &Path, is_an_export: impl Fn(&Path) -> bool) -> Option<Bytes> {
-        let from_there =
-            self.exports.as_ref()?.range(export.to_owned()..).take_while(|(path, _)| path.starts_with(export));
-        let mut sum = Bytes::default();
-        for (_, bytes) in
-            from_there.filter(|(path, _)| path.ancestors().find(|above| is_an_export(above)) == Some(export))
-        {
-            sum.add_growth(Bytes::default(), *bytes);
-        }
-        Some(sum)
+    pub fn of_export(&self, export: &Path) -> Option<Bytes> {
+        Some(self.exports.as_ref()?.get(export).copied().unwrap_or_default())
     }
 
     /// By address, or `other`.
@@ -123,7 +113,7 @@ mod tests {
     #[test]
     fn an_export_keeps_its_bytes_when_the_kernel_starts_its_count_again() {
         let mut traffic = Traffic::default();
-        assert_eq!(traffic.of_export(Path::new("/a"), |path| path.ends_with("a")), None);
+        assert_eq!(traffic.of_export(Path::new("/a")), None);
         for (entries, expected) in [
             (&[("x 1", 5)][..], 5),
             (&[("x 1", 8), ("y 1", 1)], 9),
@@ -131,7 +121,7 @@ mod tests {
             (&[("x 2", 20)], 29),
             (&[("x 2", 3)], 32),
         ] {
-            let path = Path::new(EXPORT_ROOT).join("a/crossed");
+            let path = Path::new(EXPORT_ROOT).join("a");
             let entry = |&(entry, read): &(&str, u64)| ExportBytes {
                 path: path.clone(),
                 entry: entry.to_owned(),
@@ -139,7 +129,7 @@ mod tests {
                 written: 0,
             };
             traffic.count_exports(Some(entries.iter().map(entry).collect()));
-            assert_eq!(traffic.of_export(Path::new("/a"), |path| path.ends_with("a")).unwrap().sent, expected);
+            assert_eq!(traffic.of_export(Path::new("/a")).unwrap().sent, expected);
         }
     }
 

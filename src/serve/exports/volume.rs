@@ -51,6 +51,13 @@ pub struct Identity {
     pub inode: u64,
 }
 
+/// Tells a folder from a new one of the same name, which may get the same inode number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FolderId {
+    pub inode: u64,
+    pub birth: (i64, u32),
+}
+
 /// The facts that are cheap enough to poll. While they stay the same, the `Volume` needs no new inspection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {

@@ -7,7 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::context::Server;
-use super::for_exports::{self, RunningKernel};
+use super::for_exports;
+use super::kernel::RunningKernel;
 use super::supervise;
 use crate::adapters::rpc::nlm;
 use crate::adapters::serve_socket::{Description, Warning};
@@ -25,7 +26,7 @@ pub fn describe(server: &mut Server) -> Description {
     }
     supervise::count_traffic(server);
     let holders = server.state.lock_holders(host);
-    let (exports, places) = (for_exports::describe(server, server.exports.wanted.keys()), server.exports.places());
+    let (exports, places) = (for_exports::describe(server, server.exports.all_paths()), server.exports.places());
     let risks = server.state.location().map(|state| moves::risks(&exports, &places, &state)).unwrap_or_default();
     Description {
         is_owner: true,

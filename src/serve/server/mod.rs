@@ -8,6 +8,7 @@ mod context;
 mod event_loop;
 mod for_exports;
 mod inspect;
+mod kernel;
 mod running;
 mod start;
 mod stop;

@@ -32,7 +32,7 @@ pub struct StateFolder {
     lock: Lock,
     /// Why nothing can be written there.
     pub(super) fault: Option<String>,
-    unwritten: BTreeMap<&'static str, String>,
+    unwritten: BTreeMap<&'static str, Vec<u8>>,
     pub(super) daemon_place: Place,
 }
 
@@ -134,7 +134,7 @@ impl StateFolder {
     /// `None` if there is no such file.
     pub fn read_bytes(&mut self, name: &'static str) -> Result<Option<Vec<u8>>> {
         match self.unwritten.get(name) {
-            Some(text) => Ok(Some(text.clone().into_bytes())),
+            Some(bytes) => Ok(Some(bytes.clone())),
             None => Ok(self.read_files(&[name])?.remove(name)),
         }
     }
@@ -142,8 +142,12 @@ impl StateFolder {
     /// Writes the file now, or queues it until the folder works again.
     pub fn write(&mut self, name: &'static str, value: &impl Serialize) {
         if let Ok(text) = format::encode(value) {
-            self.unwritten.insert(name, text);
+            self.write_bytes(name, text.into_bytes());
         }
+    }
+
+    pub fn write_bytes(&mut self, name: &'static str, bytes: Vec<u8>) {
+        self.unwritten.insert(name, bytes);
         // Try even if the disk counts as full, since a small file may still fit.
         let written = self.flush_unwritten();
         self.record_fault(written);
@@ -154,7 +158,7 @@ impl StateFolder {
             return Ok(());
         }
         ensure!(self.is_locked(), "it is not locked");
-        let files = self.unwritten.iter().map(|(name, text)| ((*name).to_owned(), text.clone().into_bytes())).collect();
+        let files = self.unwritten.iter().map(|(name, bytes)| ((*name).to_owned(), bytes.clone())).collect();
         let task = tasks::WriteFiles { folder: self.location()?.path, files, mirrored: Vec::new() };
         self.perform_write(&task)?;
         self.unwritten.clear();

@@ -17,12 +17,17 @@ pub fn encode(value: &impl Serialize) -> serde_json::Result<String> {
 
 /// A damaged file, or one of another format, gives the default. The first release wrote no format number.
 pub fn decode<T: DeserializeOwned + Default>(bytes: &[u8]) -> T {
+    try_decode(bytes).unwrap_or_default()
+}
+
+/// `None` for a damaged file, or one of another format.
+pub fn try_decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     #[derive(serde::Deserialize)]
     struct Header {
         format: Option<u64>,
     }
     let is_known = serde_json::from_slice(bytes).is_ok_and(|header: Header| header.format.unwrap_or(FORMAT) == FORMAT);
-    is_known.then(|| serde_json::from_slice(bytes).ok()).flatten().unwrap_or_default()
+    is_known.then(|| serde_json::from_slice(bytes).ok()).flatten()
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod cold_start;
 mod daemon_files;
+pub mod exports_memory;
 mod folder;
 pub mod format;
 mod lock;

@@ -18,13 +18,12 @@ pub const THREAD_POOL: Duration = Duration::from_millis(500);
 // These run only while something is under way.
 
 /// The second look at an exports file that has changed, so that one that is being written is not loaded halfway.
-#[allow(dead_code)]
 pub const EXPORTS_FILES_SETTLE: Duration = Duration::from_secs(1);
+/// The look at an export that waits or is kept for its open files, and for a look-up of names that has not ended.
+pub const WAITING_EXPORTS: Duration = Duration::from_secs(1);
 /// The wait after a change of mounts, so that a burst of them is looked at once.
-#[allow(dead_code)]
 pub const MOUNTS_SETTLE: Duration = Duration::from_millis(200);
 /// The next look-up of a client's name that has no address.
-#[allow(dead_code)]
 pub const NAME_RETRY: Duration = Duration::from_secs(3);
 /// The look at the ownership lock and at the other `serve`, during a hand-over.
 pub const HAND_OVER: Duration = Duration::from_millis(50);

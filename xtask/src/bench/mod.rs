@@ -36,6 +36,8 @@ pub enum Part {
     Start,
     /// How a start, a reload and the idle CPU of serve grow with the exports
     Exports,
+    /// What adding, removing or losing one export costs the others, and what unrelated mounts cost serve
+    ExportChanges,
     /// The time and memory of a reload with a large or bad exports file, and whether serve answers meanwhile
     LargeFiles,
     /// How long a client stalls when its server's address moves
@@ -73,6 +75,7 @@ pub fn run(parts: &[Part], binary: Option<PathBuf>) -> Result<()> {
             Part::Stalls => serve::stalls::at_restarts(&serve::site(&binary)?, &mut targets),
             Part::Restarts => serve::restarts::measure(&binary, &mut targets),
             Part::Exports => serve::many_exports::measure(&serve::site(&binary)?, &mut targets),
+            Part::ExportChanges => serve::export_changes::measure(&serve::site(&binary)?, &mut targets),
             Part::LargeFiles => serve::large_files::measure(&serve::site(&binary)?, &mut targets),
             Part::Start => serve::start::measure(&serve::site(&binary)?, &mut targets),
             Part::Failover => serve::failover::measure(&binary, &mut targets),

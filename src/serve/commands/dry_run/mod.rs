@@ -3,6 +3,7 @@
 
 mod differences;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -17,9 +18,9 @@ use crate::report::listings::DryRun;
 use crate::serve::config::Config;
 use crate::serve::daemons;
 use crate::serve::daemons::ports;
-use crate::serve::exports::{Exports, Memory};
+use crate::serve::exports::Exports;
 use crate::serve::handover::predecessor::Predecessor;
-use crate::serve::state::{Record, StateFolder};
+use crate::serve::state::{Record, StateFolder, exports_memory};
 use crate::serve::sys::disk_worker::DiskWorker;
 use crate::stop::Stop;
 
@@ -29,8 +30,8 @@ pub fn run(config: &Config) -> Result<DryRun> {
     let (host, worker) = (&Host::resident(&Stop::never())?, DiskWorker::start()?);
     let (mut report, mut checks) = (DryRun::default(), vec![daemons::ensure_installed(host, config)]);
     let mut state = StateFolder::find(host, config, &worker, true);
-    let memory: Memory = state.read(Memory::FILE).unwrap_or_default();
-    match Exports::load(host, &config.source, config.export_rules(), &worker, memory, true) {
+    let stored = exports_memory::read(&mut state);
+    match Exports::load(host, (&config.source, config.export_rules()), &worker, Arc::new(|| false), stored, true) {
         Ok(exports) => {
             let check_state_disk = |()| state.ensure_disk_is_mounted(|folder| exports.has_waiting_export_in(folder));
             checks.push(exports.ensure_something_to_serve().and_then(check_state_disk));

@@ -3,7 +3,7 @@
 use super::volumes::{detach, mount_a_remote_volume, with_the_disks};
 use crate::serve::*;
 
-const EXPORTS: &str = "nfsprep serve --exports-file /config/exports --grace 10";
+pub const EXPORTS: &str = "nfsprep serve --exports-file /config/exports --grace 10";
 /// As ext4 and XFS do after an error that they cannot recover from.
 const SHUT_DOWN: &str = "xfs_io -x -c shutdown";
 
@@ -37,14 +37,23 @@ impl<'a> Disks<'a> {
         self.0.guest.put("/srv/config/exports", text);
     }
 
+    /// Returns once the server has loaded the file.
+    #[track_caller]
+    pub fn reload(&self, server: &RunningPod, text: &str) {
+        let count = format!("grep -c 'reloaded the exports' {}/stderr", server.folder);
+        let before = self.0.sh(&count).stdout;
+        self.export(text);
+        server.wait_until(&format!("[ $({count}) -gt {} ]", before.trim()));
+    }
+
     /// Looks past whatever is mounted.
     #[track_caller]
-    fn nothing_lies_beneath(&self, name: &str) {
+    pub fn nothing_lies_beneath(&self, name: &str) {
         self.0.sh(&format!("unshare -m sh -c 'mount --bind /srv/disks /mnt/once; ls -A /mnt/once/{name}'")).ok().is("");
     }
 
     /// One of each version, on mounts at the client's `/mnt/NAME3` and `/mnt/NAME4`.
-    fn start_writers(&self, name: &str) -> [Writer<'a>; 2] {
+    pub fn start_writers(&self, name: &str) -> [Writer<'a>; 2] {
         [3, 4].map(|version| {
             let place = format!("/mnt/{name}{version}");
             self.0
@@ -55,7 +64,7 @@ impl<'a> Disks<'a> {
     }
 
     #[track_caller]
-    fn carry_on(&self, name: &str, writers: &[Writer]) {
+    pub fn carry_on(&self, name: &str, writers: &[Writer]) {
         for writer in writers {
             writer.wait_for_progress();
             writer.assert_complete_in(&self.0.guest, &format!("/srv/disks/{name}"));
@@ -295,47 +304,6 @@ fn file_handles_stay_whether_or_not_the_block_device_can_be_opened_and_whatever_
     export(4, "/mnt/data 10.9.0.0/24(rw)\n");
     start(&disks.pod("cold"), &command);
     handles_work();
-}
-
-#[test]
-fn nothing_lands_unannounced_beneath_a_disk_inside_an_export() {
-    let site = Site::new(Image::Debian12Extras);
-    let disks = Disks::new(&site);
-    disks.make("inner", "ext4");
-    site.sh("chmod 777 /srv/disks").ok();
-    disks.export("/srv/disks 10.9.0.0/24(rw)\n");
-    let server = start(&disks.pod("nfs"), EXPORTS);
-    server.log().prints("a disk is mounted at /srv/disks/inner, inside an export without crossmnt");
-    site.is_refused("vers=3", "/srv/disks/inner");
-
-    let mut reloads = 0;
-    let mut reload = |text| {
-        disks.export(text);
-        reloads += 1;
-        server.wait_until(&format!("[ $(grep -c 'reloaded the exports' /lab/pods/nfs/stderr) = {reloads} ]"));
-    };
-    reload("/srv/disks 10.9.0.0/24(rw,crossmnt)\n");
-    site.client("mount -o vers=3 10.9.0.1:/srv/disks /mnt/3; echo crossed >/mnt/3/inner/file; umount -R /mnt/3").ok();
-    site.sh("cat /srv/disks/inner/file").is("crossed");
-    site.guest.wait_until("umount /srv/disks/inner");
-    site.guest.wait_until("[ -z \"$(losetup -j inner)\" ]");
-    disks.mount("inner");
-
-    // An export of its own waits for its disk, and the export around it does not lead beneath that.
-    reload("/srv/disks 10.9.0.0/24(rw)\n/srv/disks/inner 10.9.0.0/24(rw)\n");
-    let writers = disks.start_writers("inner");
-    detach(&site, "inner");
-    for version in ["3", "4.2"] {
-        site.client(&format!(
-            "mount -o vers={version},nosharecache 10.9.0.1:/srv/disks /mnt/once; echo text >/mnt/once/outer"
-        ))
-        .ok();
-        site.client("echo text >/mnt/once/inner/file").fails().prints("Read-only file system");
-        site.client("umount -R /mnt/once").ok();
-    }
-    disks.mount("inner");
-    disks.carry_on("inner", &writers);
-    disks.nothing_lies_beneath("inner");
 }
 
 #[test]

@@ -83,9 +83,10 @@ fn a_successor_restarts_the_threads_only_for_what_they_cannot_change() {
     site.client("cat /mnt/a/file").fails().prints("Stale file handle");
     detach(&site, "a");
 
-    succeed("without-b", "", "2").prints("clients hold files open on a volume that is no longer exported");
-    detach(&site, "b");
-    succeed("without-4.0", "--nfs-versions 3,4.1,4.2", "3").prints("since they serve the versions");
+    succeed("without-b", "", "1").prints("the disk of /srv/disks/b is no longer served, and stays busy");
+    site.sh("umount /srv/disks/b; losetup -j b").ok().prints("/lab/b");
+    succeed("without-4.0", "--nfs-versions 3,4.1,4.2", "2").prints("since they serve the versions");
+    site.guest.wait_until("[ -z \"$(losetup -j b)\" ]");
     site.is_refused("vers=4.0", "/mnt/data");
 
     site.release_locks_and_unmount();

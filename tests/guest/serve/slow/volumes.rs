@@ -75,23 +75,24 @@ pub fn detach(site: &Site, disk: &str) {
 #[test]
 fn a_volume_can_be_detached_after_its_export_is_removed_and_after_a_stop() {
     let site = Site::new(Image::Debian12Nfs);
+    site.add_another_client();
     make_disks(&site, "a b");
-    site.sh("printf '/srv/disks/%s client(rw)\\n' a b >/srv/exports").ok();
+    site.sh("printf '/srv/disks/%s(rw)\\n' 'a other' 'b client' >/srv/exports").ok();
     let pod = with_the_disks(site.pod("nfs")).volume("/srv/exports", "/etc/exports");
     let server = start(&pod, "nfsprep serve --grace 10");
-    site.client(
-        "mount -o vers=4.2 10.9.0.1:/srv/disks/a /mnt/4; mount -o vers=3 10.9.0.1:/srv/disks/b /mnt/3
-                 for v in 3 4; do flock /mnt/$v/lock sleep infinity >/dev/null 2>&1 & done",
-    )
-    .ok();
+    let lock = "flock /mnt/once/lock sleep infinity >/dev/null 2>&1 &";
+    site.other_client(&format!("mount -o vers=4.2 10.9.1.1:/srv/disks/a /mnt/once; {lock}")).ok();
+    site.client(&format!("mount -o vers=3 10.9.0.1:/srv/disks/b /mnt/once; {lock}")).ok();
     site.guest.wait_until("[ $(grep -c ' 07:0' /proc/locks) -ge 2 ]");
     // A file system with a UUID keeps the handles that any other server would give.
     site.sh("grep /disks/b /proc/net/rpc/nfsd.export/content").ok().prints("uuid=").lacks("fsid=");
 
     site.sh("echo '/srv/disks/b client(rw)' >/srv/exports").ok();
-    server.wait_for("clients hold files open on a volume that is no longer exported");
+    server.wait_for("the disk of /srv/disks/a is no longer served, and stays busy");
     site.wait_until_ready(&server);
+    site.sh("runc exec nfs nfsprep clients --evict 10.9.1.2").ok();
     detach(&site, "a");
+    site.cold_starts().is("1");
     site.guest.wait_until("grep ' 07:01:' /proc/locks");
     // So the next restart tells it too.
     site.sh("ls /srv/state/sm").is("client");

@@ -1,5 +1,6 @@
 //! `serve`, with the programs of the server image, and a client outside its network namespace.
 
+pub mod export_changes;
 pub mod failover;
 pub mod footprint;
 pub mod large_files;
