@@ -11,6 +11,8 @@ use crate::serve::daemons::{self, MOUNTD};
 
 const NFSD: &str = "nfsd";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// A sound service on a server with time to spare answers well within this.
+const QUICK_TIMEOUT: Duration = Duration::from_millis(100);
 /// The probe's source address. No real client uses it, so its entry in the kernel's cache can safely be expired.
 pub const PROBE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 78, 70, 83);
 
@@ -20,8 +22,12 @@ pub fn local(port: u16) -> Endpoint {
 
 /// Makes an NFSv4 call that the kernel can accept or deny only after an upcall to mountd.
 pub fn through_mountd(nfs_port: u16) -> rpc::Result<()> {
+    call_through_mountd(local(nfs_port))
+}
+
+fn call_through_mountd(nfsd: Endpoint) -> rpc::Result<()> {
     caches::forget_client(PROBE_ADDRESS).map_err(|error| rpc::Error::Io(format!("{error:#}")))?;
-    match nfs4::ping_minor_version(&mut local(nfs_port).connect_from((PROBE_ADDRESS, 0).into())?, 0) {
+    match nfs4::ping_minor_version(&mut nfsd.connect_from((PROBE_ADDRESS, 0).into())?, 0) {
         // The upcall precedes the version check, so even a disabled minor version shows that mountd has answered.
         Err(rpc::Error::Denied | rpc::Error::NotServed) => Ok(()),
         answer => answer,
@@ -44,17 +50,34 @@ impl Findings {
 #[derive(Clone, Copy)]
 enum Call {
     Ping(Endpoint, Program, u32),
-    ThroughMountd,
+    ThroughMountd(Endpoint),
+}
+
+impl Call {
+    fn make(self, timeout: Duration) -> rpc::Result<()> {
+        match self {
+            Self::Ping(endpoint, program, version) => Endpoint { timeout, ..endpoint }.ping(program, version).map(drop),
+            Self::ThroughMountd(nfsd) => call_through_mountd(Endpoint { timeout, ..nfsd }),
+        }
+    }
 }
 
 /// With `looks_up_names`, the call through mountd is skipped: each check would cause a reverse DNS look-up of the
 /// probe's address.
-pub fn call_services(config: &Config, lockd_port: Option<u16>, looks_up_names: bool) -> Findings {
-    let answers =
-        rpc::call_in_parallel(calls(config, lockd_port, looks_up_names).into_iter(), |(service, call)| match call {
-            Call::Ping(endpoint, program, version) => (service, endpoint.ping(program, version).map(drop)),
-            Call::ThroughMountd => (service, through_mountd(config.ports.nfs)),
-        });
+///
+/// Silent services must be waited for together, which takes a thread for each, and threads cost more than the calls. So
+/// unless it `expects_silence`, it first tries whether all answer at once.
+pub fn call_services(
+    config: &Config,
+    lockd_port: Option<u16>,
+    looks_up_names: bool,
+    expects_silence: bool,
+) -> Findings {
+    let calls = calls(config, lockd_port, looks_up_names);
+    if !expects_silence && calls.iter().all(|(_, call)| call.make(QUICK_TIMEOUT).is_ok()) {
+        return Findings::default();
+    }
+    let answers = rpc::call_in_parallel(calls.into_iter(), |(service, call)| (service, call.make(PROBE_TIMEOUT)));
     let mut findings = Findings::default();
     for (service, answer) in answers {
         if let Err(error) = answer {
@@ -84,7 +107,7 @@ fn calls(config: &Config, lockd_port: Option<u16>, looks_up_names: bool) -> Vec<
         }
         calls.extend(lockd_port.map(|port| ("lockd", Call::Ping(local(port), Program::LOCKD, 1))));
     } else if !looks_up_names {
-        calls.push((MOUNTD.name, Call::ThroughMountd));
+        calls.push((MOUNTD.name, Call::ThroughMountd(nfs)));
     }
     calls
 }

@@ -68,9 +68,9 @@ impl<'a> Running<'a> {
     }
 
     /// Whether the services answer and are registered.
-    pub fn check_services(&self, looks_up_names: bool) -> Findings {
-        let mut findings =
-            check::call_services(self.launcher.config, self.registry.lockd.map(|[tcp, _]| tcp), looks_up_names);
+    pub fn check_services(&self, looks_up_names: bool, expects_silence: bool) -> Findings {
+        let lockd_port = self.registry.lockd.map(|[tcp, _]| tcp);
+        let mut findings = check::call_services(self.launcher.config, lockd_port, looks_up_names, expects_silence);
         findings.faults.splice(..0, self.supervisor.faults());
         if !findings.silent.contains(&daemons::RPCBIND.name) {
             let unregistered = self.registry.restore().err();

@@ -75,7 +75,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
     let is_full = may_be_unwell || server.next_calls <= started;
     let mut findings = Findings::default();
     if is_full {
-        findings = running.check_services(server.exports.summary.matches_by_name);
+        findings = running.check_services(server.exports.summary.matches_by_name, may_be_unwell);
         running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
         server.next_calls = if findings.faults.is_empty() { started + clock::SERVICE_CALLS } else { started };
     }
