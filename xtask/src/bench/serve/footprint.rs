@@ -13,6 +13,8 @@ use crate::bench::targets::Targets;
 const CHECKS: u32 = 1000;
 const HAND_OVERS: u32 = 100;
 const IDLE: Duration = Duration::from_secs(60);
+/// For half a minute after its start, `serve` also looks for the kernel's questions about groups.
+const START_IS_OVER: Duration = Duration::from_secs(35);
 const WARM_UP: u32 = 5;
 const MOST_IDLE_MILLICORES: f64 = 15.0;
 const MOST_GROWTH_MIB: f64 = 0.25;
@@ -70,6 +72,7 @@ pub fn measure(site: &Site, targets: &mut Targets) {
 pub fn idle_cpu(site: &Site, targets: &mut Targets) {
     let server = serving(pod(site, "pod0").spawn(SERVE));
     site.both_versions_work();
+    sleep(START_IS_OVER);
     println!("serve and its daemons");
     targets.judge("idle CPU", idle_millicores(site, &server), " millicores", MOST_IDLE_MILLICORES);
 }
