@@ -72,12 +72,17 @@ impl Exports {
 
     /// The served paths, formatted for the log.
     pub fn paths(&self) -> String {
-        let served = self.outcome.statuses.iter().filter(|(_, status)| status.served().is_some());
-        match Vec::from_iter(served.map(|(path, _)| path.to_string_lossy())) {
-            paths if paths.is_empty() => "nothing yet".to_owned(),
-            paths if paths.len() > 5 => format!("{} paths", paths.len()),
-            paths => paths.join(", "),
-        }
+        listed(self.all_paths().filter(|path| self.outcome.served(path).is_some())).unwrap_or("nothing yet".to_owned())
+    }
+
+    /// The exports that wait, and on which clients may have locks to reclaim.
+    pub(super) fn late_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.all_paths().filter(|path| self.outcome.served(path).is_none() && self.remembered.may_be_held(path))
+    }
+
+    /// Those, formatted for the log. `None` if there is none.
+    pub fn late_disks(&self) -> Option<String> {
+        listed(self.late_paths())
     }
 
     pub fn is_a_re_export(&self, path: &Path) -> bool {
@@ -106,5 +111,13 @@ impl Exports {
 
     pub fn has_hung_disk(&self) -> bool {
         self.observer.survey.has_hung_disk()
+    }
+}
+
+fn listed<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Option<String> {
+    match Vec::from_iter(paths.map(|path| path.to_string_lossy())) {
+        paths if paths.is_empty() => None,
+        paths if paths.len() > 5 => Some(format!("{} paths", paths.len())),
+        paths => Some(paths.join(", ")),
     }
 }

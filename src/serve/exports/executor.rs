@@ -22,7 +22,6 @@ const MOUNTS_PER_TASK: usize = 100;
 /// The operations on the running server that a change of the exports needs. `Step` says what each is for.
 pub trait Kernel {
     fn held_files(&mut self) -> HeldFiles;
-    fn is_in_grace(&self) -> bool;
     fn await_mountd(&mut self);
     fn replace_mountd(&mut self);
     fn forget_handles(&mut self) -> Result<()>;

@@ -71,6 +71,7 @@ pub struct Exports {
     log: Log,
     /// Something has changed, and no plan has been carried out to its end since.
     is_behind: bool,
+    refuses_waiting_clients: bool,
     last_probe: Instant,
 }
 
@@ -103,6 +104,7 @@ impl Exports {
             busy_disks: BusyDisks::default(),
             log: Log::default(),
             is_behind: true,
+            refuses_waiting_clients: false,
             last_probe: Instant::now(),
         };
         exports.want(host, wanted, problems)?;
@@ -288,10 +290,18 @@ impl Exports {
         self.is_behind |= self.remembered.recall(stored);
     }
 
-    pub fn note_a_cold_start(&mut self) {
-        let waiting = self.outcome.statuses.keys().filter(|path| self.outcome.served(path).is_none());
-        self.log.waiting_at_cold_start =
-            waiting.filter(|path| self.remembered.may_have_served(path)).cloned().collect();
+    /// Has the clients of every waiting export told that their file handles are stale, from the next check on.
+    pub fn refuse_waiting_clients(&mut self) {
+        (self.refuses_waiting_clients, self.is_behind) = (true, true);
+    }
+
+    /// Call this once the grace period is over. Returns whether clients were being refused, as they no longer are.
+    pub fn stop_awaiting_late_disks(&mut self) -> bool {
+        let late = Vec::from_iter(self.late_paths().cloned());
+        self.remembered.note_unheld(late);
+        let was_refusing = std::mem::take(&mut self.refuses_waiting_clients);
+        self.is_behind |= was_refusing;
+        was_refusing
     }
 
     fn inspect_and_reconcile(&mut self, host: &Host, trigger: Trigger, kernel: &mut dyn Kernel) -> Result<()> {
@@ -351,21 +361,25 @@ impl Exports {
         let observed = self.observer.observed(&self.executor.failed_mounts);
         let spellings = |client: &str| self.names.spellings(client, &self.remembered.memory.addresses);
         let ailing = Ailing::of(&self.outcome, outcome, observed.departures);
-        plan::plan(&Layout::of(&self.wanted, outcome, &observed), &self.executor.applied, &ailing, &spellings)
+        let layout = Layout {
+            refuses_waiting_clients: self.refuses_waiting_clients,
+            ..Layout::of(&self.wanted, outcome, &observed)
+        };
+        plan::plan(&layout, &self.executor.applied, &ailing, &spellings)
     }
 
     fn put_in_force(&mut self, outcome: Outcome, kernel: Option<&mut dyn Kernel>) {
         let earlier = std::mem::replace(&mut self.outcome, outcome);
         let new_inner_disks = self.remembered.learn(&self.wanted, &self.outcome, &self.observer.bare_folders.found);
         self.observer.bare_folders.newly_covered.extend(new_inner_disks);
+        self.remembered.note_unheld(self.observer.unmounted_and_unheld(&earlier, &self.outcome));
         self.observer.focus_on(&self.wanted, &self.outcome);
         self.busy_disks.note_change(&earlier, &self.outcome);
         let faults = Vec::from_iter(self.file_problems.faults.iter().cloned().chain(self.remembered.fault()));
         self.summary = Summary::of(&self.wanted, &self.outcome.statuses, &faults);
         (self.is_behind, self.generation) = (false, self.generation + 1);
 
-        let is_in_grace = || kernel.as_ref().is_none_or(|kernel| kernel.is_in_grace());
-        self.log.changes(&earlier.statuses, &self.outcome.statuses, is_in_grace);
+        log::changes(&earlier.statuses, &self.outcome.statuses);
         if let Some(kernel) = kernel {
             log::failed_disks(&earlier, &self.observer.departures, || kernel.held_files());
         }

@@ -19,6 +19,8 @@ pub struct Layout<'a> {
     /// The paths that need a folder in the tree's own tmpfs.
     pub folders: Vec<&'a Path>,
     pub listings: BTreeMap<&'a Path, Listing<'a>>,
+    /// A client with a file handle of a closed export is told that it is stale, and does not wait.
+    pub refuses_waiting_clients: bool,
 }
 
 /// One path of mountd's table.
@@ -47,7 +49,13 @@ pub enum Offer {
 
 impl<'a> Layout<'a> {
     pub fn of(wanted: &'a Wanted, outcome: &'a Outcome, observed: &Observed) -> Self {
-        let mut layout = Self { wanted, mounts: Mounts::new(), folders: Vec::new(), listings: BTreeMap::new() };
+        let mut layout = Self {
+            wanted,
+            mounts: Mounts::new(),
+            folders: Vec::new(),
+            listings: BTreeMap::new(),
+            refuses_waiting_clients: false,
+        };
         // For each path that has a mount, the export on top, or `None` if a cover is.
         let mut topmost = HashMap::<&Path, Option<&Served>>::new();
         for path in BTreeSet::from_iter(outcome.statuses.keys().chain(outcome.inner_disks.keys())) {

@@ -1,6 +1,6 @@
 //! Logs the exports' changes of state, and new warnings.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::compare::Outcome;
@@ -15,38 +15,24 @@ pub const MOST_LOGGED: usize = 20;
 pub struct Log {
     /// The causes of the warnings that are in the log, and still hold.
     warnings: HashSet<String>,
-    /// Previously served exports that were waiting at the cold start, so their clients may miss the grace period.
-    pub waiting_at_cold_start: BTreeSet<PathBuf>,
+}
+
+pub fn changes(earlier: &BTreeMap<PathBuf, Status>, now: &BTreeMap<PathBuf, Status>) {
+    let mut logged = 0;
+    for (path, status) in now.iter().filter(|(path, status)| earlier.get(*path) != Some(status)) {
+        match (earlier.get(path), status) {
+            (None | Some(Status::Serving(_)), Status::Serving(_)) => continue,
+            _ if logged == MOST_LOGGED => {
+                return tracing::warn!("more exports have changed; `nfsprep exports` lists them");
+            }
+            (_, Status::Waiting(reason)) => tracing::warn!("{} waits: {reason}", path.display()),
+            (Some(Status::Waiting(_)), Status::Serving(_)) => tracing::info!("{} is served again", path.display()),
+        }
+        logged += 1;
+    }
 }
 
 impl Log {
-    pub fn changes(
-        &mut self,
-        earlier: &BTreeMap<PathBuf, Status>,
-        now: &BTreeMap<PathBuf, Status>,
-        is_in_grace: impl Fn() -> bool,
-    ) {
-        let is_back = |path: &PathBuf| now.get(path).and_then(Status::served).is_some();
-        let mut lost_locks: BTreeSet<PathBuf> = self.waiting_at_cold_start.extract_if(.., is_back).collect();
-        lost_locks.retain(|_| !is_in_grace());
-        let mut logged = 0;
-        for (path, status) in now.iter().filter(|(path, status)| earlier.get(*path) != Some(status)) {
-            let shown = path.display();
-            match (earlier.get(path), status) {
-                (None | Some(Status::Serving(_)), Status::Serving(_)) => continue,
-                _ if logged == MOST_LOGGED => {
-                    return tracing::warn!("more exports have changed; `nfsprep exports` lists them");
-                }
-                (_, Status::Waiting(reason)) => tracing::warn!("{shown} waits: {reason}"),
-                _ if lost_locks.contains(path) => tracing::warn!(
-                    "{shown} is served again, but after the grace period: clients have lost the locks that they held there"
-                ),
-                _ => tracing::info!("{shown} is served again"),
-            }
-            logged += 1;
-        }
-    }
-
     pub fn new_warnings(&mut self, warnings: &[Problem]) {
         let new = warnings.iter().filter(|warning| !self.warnings.contains(&warning.cause));
         new.take(MOST_LOGGED).for_each(|warning| tracing::warn!("{warning}"));

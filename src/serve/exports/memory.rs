@@ -51,6 +51,9 @@ pub struct RememberedDisk {
     /// `nfsprep exports --forget` has said that this is the right folder, whatever fstab and `mountpoint` say.
     #[serde(default)]
     pub is_confirmed: bool,
+    /// The disk is away, and no client holds a file there, so a grace period need not wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unheld: bool,
 }
 
 impl Memory {
@@ -76,6 +79,7 @@ impl RememberedDisk {
             path_on_disk: volume.path_on_disk(),
             naming,
             is_confirmed,
+            is_unheld: false,
         }
     }
 

@@ -126,6 +126,14 @@ impl Observer {
         self.departures.failed = failed.map(|((_, volume), _)| volume.device.clone()).collect();
     }
 
+    /// The exports that have begun to wait, for a disk that was unmounted while no client held a file there.
+    pub fn unmounted_and_unheld(&self, earlier: &Outcome, now: &Outcome) -> Vec<PathBuf> {
+        let held = &self.departures.held;
+        let is_unheld = |volume: &Volume| !self.mounts.has(volume) && held.on(volume).is_none() && held.doubt.is_none();
+        let waiting = now.statuses.keys().filter(|path| now.served(path).is_none());
+        waiting.filter(|path| earlier.served(path).is_some_and(|served| is_unheld(&served.volume))).cloned().collect()
+    }
+
     /// From now on, watches only what this outcome depends on.
     pub fn focus_on(&mut self, wanted: &Wanted, outcome: &Outcome) {
         let folders = self.folders(wanted, outcome);

@@ -57,6 +57,20 @@ impl Remembered {
         self.is_unread() || self.memory.disks.contains_key(path)
     }
 
+    /// Whether clients may come to reclaim locks on this export.
+    pub fn may_be_held(&self, path: &Path) -> bool {
+        self.memory.disks.get(path).map_or(self.is_unread(), |disk| !disk.is_unheld)
+    }
+
+    /// That holds until each of these is served again.
+    pub fn note_unheld(&mut self, paths: Vec<PathBuf>) {
+        for path in paths {
+            if let Some(disk) = self.memory.disks.get_mut(&path).filter(|disk| !disk.is_unheld) {
+                (disk.is_unheld, self.has_changed) = (true, true);
+            }
+        }
+    }
+
     pub fn fault(&self) -> Option<Problem> {
         let (file, start) = (Memory::FILE, "so it is not known which disks the exports lay on");
         Some(match self.unread.as_ref()? {

@@ -37,14 +37,19 @@ impl Table {
         let (mut table, mut lines) = (Self::default(), Vec::new());
         for (&path, listing) in &layout.listings {
             let Some(offer) = offer_of(path, listing) else { continue };
-            for line in lines_of(path, listing, offer, layout.wanted) {
+            // One that is closed only while its mounts change must still have its clients wait.
+            let refuses = layout.refuses_waiting_clients && listing.offer != Offer::Open;
+            let of_the_path = lines_of(path, listing, offer, layout.wanted).into_iter();
+            for line in of_the_path.filter_map(|line| if refuses { without_waiting(line) } else { Some(line) }) {
                 for client in spellings(&line.client) {
                     table.clients.insert(client.clone());
                     lines.push(Export { client, ..line.clone() });
                 }
             }
             table.offers.insert(path.to_owned(), offer);
-            table.waiting.extend((offer != Offer::Open && !listing.entries.is_empty()).then(|| path.to_owned()));
+            table
+                .waiting
+                .extend((offer != Offer::Open && !listing.entries.is_empty() && !refuses).then(|| path.to_owned()));
         }
         Self { text: exports::render(&lines), ..table }
     }
@@ -91,6 +96,17 @@ fn lines_of(path: &Path, listing: &Listing, offer: Offer, wanted: &Wanted) -> Ve
             };
             own.map(wait).collect()
         }
+    }
+}
+
+/// The line of the NFSv4 root stays, or clients would get another root.
+fn without_waiting(line: Export) -> Option<Export> {
+    match line.options.iter().any(|option| option == NEVER_MOUNTED) {
+        true if line.fsid() == Some(Fsid::ROOT) => {
+            Some(Export { options: ["ro", "fsid=0", "sec=krb5p"].map(str::to_owned).into(), ..line })
+        }
+        true => None,
+        false => Some(line),
     }
 }
 

@@ -3,6 +3,7 @@
 //! have a file of their own, which is as pure.
 
 pub mod grace;
+pub mod late_disks;
 pub mod stand_in;
 pub mod start;
 #[cfg(test)]

@@ -3,12 +3,14 @@
 //! folder.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::adapters::nfsd::Control;
 use crate::host::{self, Host, sysctl};
+use crate::serve::lifecycle::late_disks::Periods;
 
 pub const VERSIONS: &str = "versions";
 pub const GRACE: &str = "nfsv4gracetime";
@@ -21,6 +23,26 @@ pub struct KernelChanges {
     /// The boot ID and the network namespace in which the changes were made. They do not apply in any other.
     place: String,
     changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    long_grace_period: Option<LongGracePeriod>,
+}
+
+/// A grace period that was made longer for a late disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LongGracePeriod {
+    /// Since the boot.
+    began: Duration,
+    pub usual: Periods,
+}
+
+impl LongGracePeriod {
+    pub fn elapsed(&self) -> Result<Duration> {
+        Ok(uptime()?.saturating_sub(self.began))
+    }
+}
+
+fn uptime() -> Result<Duration> {
+    Ok(nix::sys::sysinfo::sysinfo()?.uptime())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,7 +82,16 @@ impl KernelChanges {
                 changes.push(Change { name: (*name).to_owned(), before, after: after.clone() });
             }
         }
-        Ok(Self { place: boot_and_network_id(host)?, changes })
+        Ok(Self { place: boot_and_network_id(host)?, changes, long_grace_period: None })
+    }
+
+    /// Notes that the grace period which begins now is longer than `usual`.
+    pub fn with_a_long_grace_period(self, usual: Periods) -> Result<Self> {
+        Ok(Self { long_grace_period: Some(LongGracePeriod { began: uptime()?, usual }), ..self })
+    }
+
+    pub fn long_grace_period(&self, host: &Host) -> Result<Option<LongGracePeriod>> {
+        Ok(if self.place == boot_and_network_id(host)? { self.long_grace_period } else { None })
     }
 
     pub fn apply(&self, host: &Host, control: &Control, name: &str) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::libc::{EAFNOSUPPORT, SOMAXCONN};
@@ -17,8 +18,13 @@ use crate::adapters::rpc::Protocol;
 use crate::host::{Host, sysctl};
 use crate::problem::Cure;
 use crate::serve::config::Config;
+use crate::serve::lifecycle::late_disks::Periods;
 
 const V4_GRACE_HAS_ENDED: &str = "v4_end_grace";
+/// The kernel's limits, and what lockd takes if it is given no time.
+const LONGEST_V4_GRACE: Duration = Duration::from_secs(3600);
+const LONGEST_LOCKD_GRACE: Duration = Duration::from_secs(240);
+const DEFAULT_LOCKD_GRACE: Duration = Duration::from_secs(50);
 
 /// NFSv4.1 clients reclaim nothing from a server of another name. The kernel takes that name from the host name of the
 /// task that sets the thread count, so this writes it from a thread in a new UTS namespace.
@@ -91,13 +97,36 @@ pub fn difference(control: &Control, config: &Config) -> Result<Option<String>> 
 }
 
 /// What a cold start with these settings will change.
-pub fn plan_changes(host: &Host, control: &Control, config: &Config) -> Result<KernelChanges> {
+pub fn plan_changes(host: &Host, control: &Control, config: &Config, a_disk_is_late: bool) -> Result<KernelChanges> {
+    let usual = a_disk_is_late.then(|| usual_grace_periods(host, control, config)).transpose()?;
+    let long = usual.map(Periods::lengthened);
+    let times = [
+        (GRACE, long.map(|long| long.of_v4.min(LONGEST_V4_GRACE)).or(config.grace)),
+        (LOCKD_GRACE, long.map(|long| long.of_lockd.min(LONGEST_LOCKD_GRACE)).or(config.grace)),
+        // An idle client notices a restart only when it renews its lease, so the lease must not exceed the grace period.
+        (LEASE, config.lease.or(config.grace)),
+    ];
     let mut wanted = vec![(VERSIONS, config.versions.to_kernel_command().trim().to_owned())];
-    // An idle client notices a restart only when it renews its lease, so the lease must not exceed the grace period.
-    for (name, time) in [(GRACE, config.grace), (LOCKD_GRACE, config.grace), (LEASE, config.lease.or(config.grace))] {
-        wanted.extend(time.map(|time| (name, time.as_secs().to_string())));
+    wanted.extend(times.into_iter().filter_map(|(name, time)| Some((name, time?.as_secs().to_string()))));
+    let changes = KernelChanges::plan(host, control, &wanted)?;
+    match usual {
+        Some(usual) => changes.with_a_long_grace_period(usual),
+        None => Ok(changes),
     }
-    KernelChanges::plan(host, control, &wanted)
+}
+
+fn usual_grace_periods(host: &Host, control: &Control, config: &Config) -> Result<Periods> {
+    if let Some(grace) = config.grace {
+        return Ok(Periods { of_v4: grace, of_lockd: grace });
+    }
+    let of_lockd = sysctl::read_number(host, LOCKD_GRACE)?.filter(|seconds| *seconds > 0).map(Duration::from_secs);
+    let of_v4 = Duration::from_secs(control.read(GRACE)?.trim().parse().context("reading the grace time")?);
+    Ok(Periods { of_v4, of_lockd: of_lockd.unwrap_or(DEFAULT_LOCKD_GRACE) })
+}
+
+/// The kernel refuses this if the grace period is over already.
+pub fn end_v4_grace_period(control: &Control) {
+    control.set(V4_GRACE_HAS_ENDED, "Y").ok();
 }
 
 pub fn start(host: &Host, control: &Control, config: &Config, changes: &KernelChanges, name: &str) -> Result<()> {
@@ -120,8 +149,8 @@ pub fn start(host: &Host, control: &Control, config: &Config, changes: &KernelCh
     changes.undo(host, control, LOCKD_GRACE).unwrap_or_else(warn);
     started?;
     if !config.has_v4() {
-        // No NFSv4 client can come to reclaim. The kernel refuses this if the grace period is over already.
-        control.set(V4_GRACE_HAS_ENDED, "Y").ok();
+        // No NFSv4 client can come to reclaim.
+        end_v4_grace_period(control);
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use crate::host::Host;
 use crate::serve::config::Config;
 use crate::serve::control::inbox::Request;
 use crate::serve::exports::{Exports, Reload};
+use crate::serve::recovery::late_disks;
 use crate::serve::state::{StateFolder, exports_memory};
 use crate::serve::sys::disk_worker::DiskWorker;
 
@@ -53,7 +54,13 @@ pub fn check(server: &mut Server) -> Vec<String> {
         server.exports.recall(exports_memory::read(&mut server.state));
     }
     let kernel = &mut RunningKernel { running, state: &mut server.state, traffic: &mut server.traffic };
-    let followed = server.exports.check(server.launcher.host, kernel);
+    let (launcher, exports) = (server.launcher, &mut server.exports);
+    let followed = exports.check(launcher.host, kernel).and_then(|()| {
+        match late_disks::follow(&mut kernel.running.late_disks, &launcher, &server.kernel_changes, exports)? {
+            true => exports.check(launcher.host, kernel),
+            false => Ok(()),
+        }
+    });
     remember(server);
     let mut faults = server.exports.summary.faults.clone();
     faults.extend(followed.err().map(|error| format!("cannot follow the exports: {error:#}")));

@@ -15,7 +15,6 @@ use crate::host::preflight;
 use crate::serve::daemons::{self, Daemon, Launcher, check};
 use crate::serve::exports::traffic::Traffic;
 use crate::serve::exports::{HeldFiles, Kernel};
-use crate::serve::nfsd::threads;
 use crate::serve::state::StateFolder;
 
 /// How long a request that has just found its export is given to get on with it.
@@ -44,7 +43,7 @@ impl RunningKernel<'_, '_> {
         }
         let of_v4 = BTreeSet::from_iter(clients::v4_clients(host, control)?.into_iter().map(|client| client.address));
         let may_have_lost_one = |it: &Connection| addresses.contains(&it.peer.ip()) && !of_v4.contains(&it.peer);
-        tcp_connections::reset(host, config.ports.nfs, may_have_lost_one)
+        self.running.tcp_ports().into_iter().try_for_each(|port| tcp_connections::reset(host, port, may_have_lost_one))
     }
 }
 
@@ -60,10 +59,6 @@ impl Kernel for RunningKernel<'_, '_> {
             },
             Err(error) => HeldFiles { doubt: Some(format!("{error:#}")), ..HeldFiles::default() },
         }
-    }
-
-    fn is_in_grace(&self) -> bool {
-        threads::are_in_grace(self.running.launcher.host, self.running.launcher.control)
     }
 
     /// A mountd that does not answer is the health check's to find.

@@ -6,6 +6,7 @@ use crate::serve::daemons::check::{self, Findings};
 use crate::serve::daemons::registry::Registry;
 use crate::serve::daemons::supervisor::{DaemonState, Supervisor};
 use crate::serve::daemons::{self, Daemon, Launcher};
+use crate::serve::lifecycle::late_disks::Stage;
 use crate::serve::nfsd::leftover_groups::LeftoverGroups;
 use crate::serve::nfsd::thread_pool::ThreadPool;
 use crate::serve::recovery::grace_period::GracePeriod;
@@ -20,6 +21,7 @@ pub struct Running<'a> {
     pub supervisor: Supervisor<'a>,
     pub registry: Registry,
     pub grace_period: GracePeriod<'a>,
+    pub late_disks: Stage,
     pub waker: Option<Waker>,
     pub leftover_groups: Option<LeftoverGroups>,
     /// Ports on which lockd may have listened since before this start.
@@ -35,6 +37,7 @@ impl<'a> Running<'a> {
             supervisor: Supervisor::new(launcher),
             registry: Registry::default(),
             grace_period: GracePeriod::new(launcher),
+            late_disks: Stage::Awaiting,
             waker: None,
             leftover_groups: None,
             earlier_lockd_ports: Vec::new(),

@@ -12,6 +12,7 @@ use crate::adapters::nfsd::{other_daemons, tracking};
 use crate::crash;
 use crate::serve::daemons::Launcher;
 use crate::serve::daemons::registry::Registry;
+use crate::serve::lifecycle::late_disks::LONGEST_WAIT;
 use crate::serve::lifecycle::{Event, Progress, StartMode, Step};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::nfsd::leftover_groups::LeftoverGroups;
@@ -42,11 +43,10 @@ pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Dura
                 return Ok(None);
             }
         }
-        Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes)?,
+        Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes, server.exports.late_disks())?,
         Step::CallClients => {
             call_clients(running, state)?;
             if mode == StartMode::Cold {
-                server.exports.note_a_cold_start();
                 let untracked = tracking::tracking_problem(host, mount_namespace::PIPES.as_ref()).unwrap_or_default();
                 untracked.iter().for_each(|warning| tracing::warn!("{warning}"));
             }
@@ -75,6 +75,7 @@ fn start_threads(
     mode: StartMode,
     state: &mut StateFolder,
     changes: &mut KernelChanges,
+    late_disks: Option<String>,
 ) -> Result<()> {
     let Launcher { host, control, config, .. } = running.launcher;
     running.leftover_groups = (!config.manage_gids).then(LeftoverGroups::start).transpose()?;
@@ -83,7 +84,11 @@ fn start_threads(
     running.earlier_lockd_ports = [lockd::pins(host)?].into_iter().chain(recorded).collect();
     match mode {
         StartMode::Cold => {
-            *changes = threads::plan_changes(host, control, config)?;
+            *changes = threads::plan_changes(host, control, config, late_disks.is_some())?;
+            if let Some(late) = late_disks {
+                let seconds = LONGEST_WAIT.as_secs();
+                tracing::info!("if clients have locks to reclaim, the grace period waits up to {seconds} s for {late}");
+            }
             state.write(KernelChanges::FILE, changes);
             threads::start(host, control, config, changes, state.server_name().context("the server has no name")?)?;
         }

@@ -118,7 +118,9 @@ fn an_export_waits_alone_for_its_disk_and_so_do_its_clients() {
     let server = start(&disks.pod("nfs"), EXPORTS);
     server.wait_until("unshare -m sh -c 'mount -t nfsd nfsd /mnt; grep -a Y /mnt/v4_end_grace /proc/fs/lockd/nlm_end_grace' | wc -l | grep 2");
     disks.mount("usb");
-    server.wait_for("/srv/disks/usb is served again, but after the grace period: clients have lost the locks");
+    server.wait_for("/srv/disks/usb is served again");
+    // It went while nobody held a file there.
+    server.log().lacks("the grace period waits");
     disks.carry_on("usb", &writers);
     disks.nothing_lies_beneath("usb");
 }

@@ -8,6 +8,7 @@ mod frozen_state;
 mod hand_over;
 mod inner_disks;
 mod last_release;
+mod late_disks;
 mod linger;
 mod metrics;
 mod moves;

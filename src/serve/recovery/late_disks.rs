@@ -1,0 +1,49 @@
+//! Keeps a late disk from costing locks. It looks at the kernel and the exports for the machine of
+//! `lifecycle/late_disks.rs`, and carries out its actions.
+
+use anyhow::Result;
+
+use crate::adapters::lockd;
+use crate::serve::daemons::Launcher;
+use crate::serve::exports::Exports;
+use crate::serve::lifecycle::late_disks::{Action, LONGEST_WAIT, Look, Stage};
+use crate::serve::nfsd::kernel_changes::KernelChanges;
+use crate::serve::nfsd::threads;
+
+/// Returns whether the exports must be applied again. The grace period may be one that an earlier `serve` began.
+pub fn follow(stage: &mut Stage, launcher: &Launcher, changes: &KernelChanges, exports: &mut Exports) -> Result<bool> {
+    let Launcher { host, control, .. } = *launcher;
+    if *stage == Stage::Over {
+        return Ok(false);
+    }
+    let Some(long) = changes.long_grace_period(host)? else {
+        *stage = Stage::Over;
+        return Ok(false);
+    };
+    let late = exports.late_disks();
+    let look = Look {
+        elapsed: long.elapsed()?,
+        a_disk_is_missing: late.is_some(),
+        grace_period_runs: threads::grace_period_runs(host, control)?,
+    };
+    let (actions, mut has_changed);
+    ((*stage, actions), has_changed) = (stage.after(look, long.usual), false);
+    for action in actions {
+        match action {
+            Action::EndV4Period => threads::end_v4_grace_period(control),
+            Action::EndLockdPeriod => lockd::end_grace(host)?,
+            Action::Refuse => {
+                tracing::warn!(
+                    "{} did not come within {} s, so clients lose any locks that they held there. Until the grace \
+                     period ends they get \"Stale file handle\" for it, so that they reclaim their other locks.",
+                    late.as_deref().unwrap_or_default(),
+                    LONGEST_WAIT.as_secs()
+                );
+                exports.refuse_waiting_clients();
+                has_changed = true;
+            }
+            Action::Finish => has_changed |= exports.stop_awaiting_late_disks(),
+        }
+    }
+    Ok(has_changed)
+}
