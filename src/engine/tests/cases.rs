@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+
 use super::memory::{Fault, Node, edit, job, note, values, want};
 use crate::engine::{Job, Kinds, Plan};
 use crate::host::Host;
@@ -88,13 +90,18 @@ fn a_journal_that_becomes_readable_again_has_the_first_old_value() {
 }
 
 #[test]
-fn the_journal_moves_to_run_and_back() {
+fn the_journal_moves_to_run_and_back_with_no_write_to_run_on_its_way_back() {
     let node = Node::new();
     let (disk, run) = (&node.records.disk, &node.records.run);
     fs::write(disk, "a file where the folder should be").unwrap();
     assert!(node.apply(WANTED, None).unwrap().warnings[0].cause.contains("ends at reboot"));
     fs::remove_file(disk).unwrap();
+    // `/run` may be full by now.
+    let new_files = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
+    new_files.add_watch(run, AddWatchFlags::IN_CREATE).unwrap();
     let report = node.apply([2; 4], None).unwrap();
+    let made = Vec::from_iter(new_files.read_events().unwrap_or_default().into_iter().filter_map(|event| event.name));
+    assert!(!made.iter().any(|name| name == ".job.json.new"), "{made:?}");
     assert!(report.is_ready() && report.warnings.is_empty(), "{report:?}");
     assert!(disk.join("job.json").exists() && !run.join("job.json").exists());
     node.revert(None).unwrap();
