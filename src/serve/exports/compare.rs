@@ -9,7 +9,7 @@ use super::access::{self, Access};
 use super::bare_folders::BareFolder;
 use super::faults;
 use super::handles::Naming;
-use super::inner_disks::{Evidence, InnerDisk, MountPoints};
+use super::inner_disks::{Evidence, InnerDisk, MountPoints, exports_below};
 use super::judge::Case;
 use super::memory::{Memory, RememberedDisk};
 use super::observed::Observed;
@@ -192,6 +192,7 @@ impl Comparison<'_> {
             takes_another_disk: self.trigger == Trigger::Request,
             is_being_forgotten: self.trigger == Trigger::Forget(path),
             missing_disk: inner_disks.find(|disk| !disk.evidence.is_mounted()).map(|disk| disk.folder.as_path()),
+            has_exports_inside: exports_below(self.wanted, path).next().is_some(),
             may_be_remembered: self.memory_is_unread && is_wanted && !issued_handles.are_of(volume),
         };
         case.judge()?;

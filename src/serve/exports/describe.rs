@@ -7,6 +7,7 @@ use super::follower::Exports;
 use super::status::Status;
 use super::traffic::Bytes;
 use super::volume::Volume;
+use super::warnings;
 use crate::adapters::exports::{Export, clients};
 use crate::adapters::serve_socket::{AllowedClient, ExportDescription, ExportState, Place};
 use crate::problem::Problem;
@@ -107,6 +108,17 @@ impl Exports {
         client == "*"
             || clients::network(client).is_some_and(|network| network.contains(&address))
             || self.remembered.memory.addresses.get(client).is_some_and(|addresses| addresses.contains(&address))
+    }
+
+    /// Also what the last reload has refused, for doctor.
+    pub fn warnings(&self) -> Vec<Problem> {
+        [self.lasting_warnings(), self.file_problems.refusals.clone()].concat()
+    }
+
+    pub(super) fn lasting_warnings(&self) -> Vec<Problem> {
+        let of_disks = warnings::of_disks(&self.outcome, &self.observer.bare_folders.found);
+        let of_names = warnings::of_names(&self.names, &self.remembered.memory.addresses);
+        [self.file_problems.warnings.clone(), of_disks, of_names, self.busy_disks.warnings.clone()].concat()
     }
 
     pub fn has_hung_disk(&self) -> bool {

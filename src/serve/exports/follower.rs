@@ -1,51 +1,30 @@
 //! Keeps the exports in step with their files, the mounts, the disks and the clients' host names. It decides when to
-//! look, and then repeats: compare, plan, and carry out the plan.
+//! look, and `reconcile.rs` acts on what it finds.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
 use super::busy_disks::BusyDisks;
-use super::compare::{Comparison, Outcome, Trigger};
-use super::executor::{Executor, Kernel, Progress};
-use super::files::{ExportsFiles, FileProblems, Reloaded, Wake};
-use super::handles::IssuedHandles;
-use super::layout::Layout;
+use super::compare::{Outcome, Trigger};
+use super::executor::{Executor, Kernel};
+use super::files::{ExportsFiles, FileProblems, Reloaded};
 use super::log::{self, Log};
 use super::names::Names;
 use super::observer::{LONGEST_SILENCE, Observer};
-use super::plan::{self, Ailing, Step};
 use super::remembered::{Remembered, Stored};
-use super::source::{self, Source};
-use super::status::Status;
+use super::source::{self};
 use super::summary::Summary;
-use super::wanted::{Rules, Wanted};
-use super::{tree, warnings};
+use super::wanted::Wanted;
 use crate::adapters::exports::clients;
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::serve::sys::clock;
-use crate::serve::sys::disk_worker::DiskWorker;
 
-/// A disk may have to spin up, and a name server to time out.
-const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a host name look-up may delay the other exports. A late answer is applied when it arrives.
 const NAME_TIMEOUT: Duration = Duration::from_secs(2);
-/// Each plan but the last has closed an export, or found a mount that fails.
-const MAX_PLANS: usize = 100;
-
-/// An error context that marks the error as a usage error.
-#[derive(Debug)]
-pub struct NothingToExport;
-
-impl fmt::Display for NothingToExport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("bad exports")
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reload {
@@ -64,95 +43,19 @@ pub struct Exports {
     pub(super) observer: Observer,
     /// The states that are in force.
     pub(super) outcome: Outcome,
-    file_problems: FileProblems,
-    names: Names,
-    executor: Executor,
-    busy_disks: BusyDisks,
-    log: Log,
+    pub(super) file_problems: FileProblems,
+    pub(super) names: Names,
+    pub(super) executor: Executor,
+    pub(super) busy_disks: BusyDisks,
+    pub(super) log: Log,
     /// Something has changed, and no plan has been carried out to its end since.
-    is_behind: bool,
-    refuses_waiting_clients: bool,
-    last_probe: Instant,
+    pub(super) is_behind: bool,
+    pub(super) refuses_waiting_clients: bool,
+    pub(super) last_probe: Instant,
 }
 
 impl Exports {
-    /// Reads the exports and computes their states, with no side effects. With `is_thorough`, it waits up to
-    /// `START_TIMEOUT` for every slow disk and name look-up.
-    pub fn load(
-        host: &Host,
-        (source, rules): (&Source, Rules),
-        worker: &DiskWorker,
-        wake: Wake,
-        stored: Stored,
-        is_thorough: bool,
-    ) -> Result<Self> {
-        let (files, wanted, problems) = ExportsFiles::load(source, rules, worker, wake.clone(), START_TIMEOUT)?;
-        if let Some(refusal) = problems.refusals.first() {
-            bail!(refusal.clone());
-        }
-        let mut exports = Self {
-            wanted: Wanted::new(),
-            remembered: Remembered::new(stored),
-            summary: Summary::default(),
-            generation: 0,
-            files,
-            observer: Observer::new(host, source, worker, wake)?,
-            outcome: Outcome::default(),
-            file_problems: FileProblems::default(),
-            names: Names::default(),
-            executor: Executor::new(worker),
-            busy_disks: BusyDisks::default(),
-            log: Log::default(),
-            is_behind: true,
-            refuses_waiting_clients: false,
-            last_probe: Instant::now(),
-        };
-        exports.want(host, wanted, problems)?;
-        if exports.wanted.is_empty() {
-            return Err(source.nothing_to_export(&exports.file_problems.warnings)).context(NothingToExport);
-        }
-        let started = Instant::now();
-        let mut outcome = exports.compare(Trigger::Request, LONGEST_SILENCE);
-        while started.elapsed() < START_TIMEOUT && exports.should_keep_waiting(&outcome, is_thorough) {
-            std::thread::sleep(Duration::from_millis(200));
-            exports.update_names(Duration::ZERO);
-            exports.observer.inspect(host, &exports.wanted, &outcome)?;
-            outcome = exports.compare(Trigger::Request, LONGEST_SILENCE);
-        }
-        exports.outcome = outcome;
-        Ok(exports)
-    }
-
-    fn should_keep_waiting(&self, outcome: &Outcome, is_thorough: bool) -> bool {
-        (self.observer.survey.has_silent_disk() && (is_thorough || !outcome.has_servable_folder))
-            || (is_thorough && !self.names.is_settled())
-    }
-
-    /// Fails if nothing can be served, and nothing ever was.
-    pub fn ensure_something_to_serve(&self) -> Result<()> {
-        let was_served = self.wanted.keys().any(|path| self.remembered.may_have_served(path));
-        match self.outcome.statuses.first_key_value() {
-            Some((path, Status::Waiting(reason))) if !self.outcome.has_servable_folder && !was_served => {
-                Err(reason.clone()).context(self.wanted[path][0].origin.clone())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Builds the tree and the table, in the server's mount namespace.
-    pub fn install(&mut self, host: &Host) -> Result<()> {
-        let inode_numbers = &mut self.remembered.memory.folders;
-        if inode_numbers.is_empty() {
-            *inode_numbers = tree::recover_inode_numbers(host, &self.wanted)?;
-        }
-        self.executor.restore_folders(inode_numbers)?;
-        (self.outcome, self.remembered.has_changed) = (Outcome::default(), true);
-        self.reconcile(host, Trigger::Request, None)?;
-        self.observer.issued_handles = IssuedHandles::default();
-        Ok(())
-    }
-
-    fn want(&mut self, host: &Host, wanted: Wanted, problems: FileProblems) -> Result<()> {
+    pub(super) fn want(&mut self, host: &Host, wanted: Wanted, problems: FileProblems) -> Result<()> {
         (self.wanted, self.file_problems, self.is_behind) = (wanted, problems, true);
         let all_clients = self.wanted.values().flatten().map(|export| &export.client);
         let names: BTreeSet<String> = all_clients.filter(|client| clients::is_host_name(client)).cloned().collect();
@@ -166,7 +69,7 @@ impl Exports {
         Ok(())
     }
 
-    fn update_names(&mut self, timeout: Duration) {
+    pub(super) fn update_names(&mut self, timeout: Duration) {
         if self.names.update(&mut self.remembered.memory.addresses, timeout) {
             (self.remembered.has_changed, self.is_behind) = (true, true);
         }
@@ -302,98 +205,5 @@ impl Exports {
         let was_refusing = std::mem::take(&mut self.refuses_waiting_clients);
         self.is_behind |= was_refusing;
         was_refusing
-    }
-
-    fn inspect_and_reconcile(&mut self, host: &Host, trigger: Trigger, kernel: &mut dyn Kernel) -> Result<()> {
-        self.is_behind = true;
-        self.observer.inspect(host, &self.wanted, &self.outcome)?;
-        self.reconcile(host, trigger, Some(kernel))
-    }
-
-    fn reconcile(&mut self, host: &Host, trigger: Trigger, mut kernel: Option<&mut dyn Kernel>) -> Result<()> {
-        self.is_behind = true;
-        self.executor.ensure_settled()?;
-        let mut longest_silence = LONGEST_SILENCE;
-        for _ in 0..MAX_PLANS {
-            if let Some(kernel) = kernel.as_deref_mut() {
-                self.observer.look_at_departures(&self.outcome, kernel);
-            }
-            let outcome = self.compare(trigger, longest_silence);
-            let steps = self.plan(&outcome);
-            // After a flush every client needs mountd, which a silent disk would hold up.
-            let serves_a_silent_disk = outcome.silent.iter().any(|path| outcome.served(path).is_some());
-            if !steps.is_empty() && serves_a_silent_disk && !longest_silence.is_zero() {
-                longest_silence = Duration::ZERO;
-                continue;
-            }
-            let inode_numbers = &mut self.remembered.memory.folders;
-            self.remembered.has_changed |= steps.iter().any(|step| matches!(step, Step::MakeFolder(_)));
-            if self.executor.run(host, &steps, inode_numbers, kernel.as_deref_mut())? == Progress::Done {
-                self.put_in_force(outcome, kernel);
-                return Ok(());
-            }
-        }
-        bail!("the exports keep changing while they are applied")
-    }
-
-    fn compare(&mut self, trigger: Trigger, longest_silence: Duration) -> Outcome {
-        loop {
-            let comparison = Comparison {
-                trigger,
-                source: &self.files.source,
-                rules: self.files.rules,
-                wanted: &self.wanted,
-                withheld: &self.file_problems.withheld,
-                memory: &self.remembered.memory,
-                memory_is_unread: self.remembered.is_unread(),
-                observed: &self.observer.observed(&self.executor.failed_mounts),
-                earlier: &self.outcome.statuses,
-                longest_silence,
-            };
-            let outcome = comparison.run();
-            if !self.observer.look_at_new_inner_disks(&self.wanted, &outcome) {
-                return outcome;
-            }
-        }
-    }
-
-    fn plan(&self, outcome: &Outcome) -> Vec<Step> {
-        let observed = self.observer.observed(&self.executor.failed_mounts);
-        let spellings = |client: &str| self.names.spellings(client, &self.remembered.memory.addresses);
-        let ailing = Ailing::of(&self.outcome, outcome, observed.departures);
-        let layout = Layout {
-            refuses_waiting_clients: self.refuses_waiting_clients,
-            ..Layout::of(&self.wanted, outcome, &observed)
-        };
-        plan::plan(&layout, &self.executor.applied, &ailing, &spellings)
-    }
-
-    fn put_in_force(&mut self, outcome: Outcome, kernel: Option<&mut dyn Kernel>) {
-        let earlier = std::mem::replace(&mut self.outcome, outcome);
-        let new_inner_disks = self.remembered.learn(&self.wanted, &self.outcome, &self.observer.bare_folders.found);
-        self.observer.bare_folders.newly_covered.extend(new_inner_disks);
-        self.remembered.note_unheld(self.observer.unmounted_and_unheld(&earlier, &self.outcome));
-        self.observer.focus_on(&self.wanted, &self.outcome);
-        self.busy_disks.note_change(&earlier, &self.outcome);
-        let faults = Vec::from_iter(self.file_problems.faults.iter().cloned().chain(self.remembered.fault()));
-        self.summary = Summary::of(&self.wanted, &self.outcome.statuses, &faults);
-        (self.is_behind, self.generation) = (false, self.generation + 1);
-
-        log::changes(&earlier.statuses, &self.outcome.statuses);
-        if let Some(kernel) = kernel {
-            log::failed_disks(&earlier, &self.observer.departures, || kernel.held_files());
-        }
-        self.log.new_warnings(&self.lasting_warnings());
-    }
-
-    /// Also what the last reload has refused, for doctor.
-    pub fn warnings(&self) -> Vec<Problem> {
-        [self.lasting_warnings(), self.file_problems.refusals.clone()].concat()
-    }
-
-    fn lasting_warnings(&self) -> Vec<Problem> {
-        let of_disks = warnings::of_disks(&self.outcome, &self.observer.bare_folders.found);
-        let of_names = warnings::of_names(&self.names, &self.remembered.memory.addresses);
-        [self.file_problems.warnings.clone(), of_disks, of_names, self.busy_disks.warnings.clone()].concat()
     }
 }

@@ -8,6 +8,7 @@ use super::memory::{Memory, RememberedDisk};
 use super::mount_tables::{MountTables, is_pseudo};
 use super::volume::{self, Identity, Volume};
 use super::wanted::Wanted;
+use crate::adapters::exports::Export;
 use crate::host::mounts::MountInfo;
 
 /// These count as disks while they are mounted, and are not expected back.
@@ -31,7 +32,9 @@ pub enum Evidence {
     /// By fstab, or by the option `mountpoint`.
     Configured,
     /// The host has it mounted, and this container does not.
-    MountedOnTheHost,
+    MountedOnTheHost {
+        is_lasting: bool,
+    },
     Mounted {
         is_lasting: bool,
     },
@@ -40,6 +43,11 @@ pub enum Evidence {
 impl Evidence {
     pub fn is_mounted(self) -> bool {
         matches!(self, Self::Mounted { .. })
+    }
+
+    /// Whether it shows a disk that is expected back once it goes.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Mounted { is_lasting: true } | Self::MountedOnTheHost { is_lasting: true })
     }
 }
 
@@ -85,8 +93,13 @@ impl<'a> MountPoints<'a> {
     pub fn inside(&self, path: &Path, volume: &Volume) -> BTreeMap<PathBuf, InnerDisk> {
         let host_folder = self.mounts.on_the_host(volume).map(|found| found.path);
         let of_the_host = host_folder.iter().flat_map(|folder| below(&self.of_the_host, folder));
-        let all = (below(&self.of_the_caller, &volume.folder).map(|(inside, clue)| (inside, clue, false)))
-            .chain(of_the_host.map(|(inside, clue)| (inside, clue, true)));
+        let mount_points = exports_below(self.wanted, path)
+            .filter(|(_, entries)| entries.iter().any(|it| it.has("mountpoint") || it.has("mp")));
+        let by_option =
+            mount_points.filter_map(|(export, _)| Some((export.strip_prefix(path).ok()?, Clue::Configured)));
+        let all =
+            (below(&self.of_the_caller, &volume.folder).chain(by_option).map(|(inside, clue)| (inside, clue, false)))
+                .chain(of_the_host.map(|(inside, clue)| (inside, clue, true)));
 
         let mut evidence = BTreeMap::<&Path, Evidence>::new();
         let (mut pseudo, mut bound_onto_themselves) = (Vec::new(), Vec::new());
@@ -103,7 +116,9 @@ impl<'a> MountPoints<'a> {
                     continue;
                 }
                 Clue::Served(disk) if disk.holds(volume) && is_its_own_folder(&disk.mount_root) => continue,
-                Clue::Mount(_) if is_of_the_host => Evidence::MountedOnTheHost,
+                Clue::Mount(mount) if is_of_the_host => {
+                    Evidence::MountedOnTheHost { is_lasting: is_lasting(&mount.fs_type, &mount.mount_point) }
+                }
                 Clue::Mount(mount) => Evidence::Mounted { is_lasting: is_lasting(&mount.fs_type, &mount.mount_point) },
                 _ if self.is_forgotten(&volume.folder.join(inside)) => continue,
                 Clue::Configured => Evidence::Configured,
@@ -133,9 +148,13 @@ impl<'a> MountPoints<'a> {
     }
 
     fn leads_to_an_export(&self, path: &Path) -> bool {
-        let mut from_there = self.wanted.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
-        from_there.next().is_some_and(|(export, _)| export.starts_with(path))
+        self.wanted.contains_key(path) || exports_below(self.wanted, path).next().is_some()
     }
+}
+
+pub fn exports_below<'a>(wanted: &'a Wanted, path: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Vec<Export>)> {
+    let after = wanted.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+    after.take_while(move |(export, _)| export.starts_with(path))
 }
 
 fn grouped<'a>(clues: impl Iterator<Item = (&'a Path, Clue<'a>)>) -> Clues<'a> {

@@ -33,6 +33,7 @@ pub struct Case<'a> {
     pub missing_disk: Option<&'a Path>,
     /// What was remembered of it is unknown, and the running kernel does not serve this folder either.
     pub may_be_remembered: bool,
+    pub has_exports_inside: bool,
 }
 
 impl Case<'_> {
@@ -128,10 +129,11 @@ impl Case<'_> {
         }
     }
 
-    /// Without the memory, any plain folder may be the one beneath a disk, and with `crossmnt` so may any inside it.
+    /// Without the memory, any plain folder may be the one beneath a disk, and so may one inside an export that is
+    /// meant to hold disks.
     fn ensure_it_can_be_told(&self) -> Result<(), Problem> {
-        let crosses = self.entries.iter().any(|export| export.has("crossmnt"));
-        if !self.may_be_remembered || (self.mounts.is_a_mounted_disk(&self.volume.folder) && !crosses) {
+        let holds_disks = self.has_exports_inside || self.entries.iter().any(|export| export.has("crossmnt"));
+        if !self.may_be_remembered || (self.mounts.is_a_mounted_disk(&self.volume.folder) && !holds_disks) {
             return Ok(());
         }
         Err(Problem::new(
@@ -244,6 +246,7 @@ mod tests {
                 is_being_forgotten: self.is_being_forgotten,
                 missing_disk: None,
                 may_be_remembered: false,
+                has_exports_inside: false,
             };
             case.judge().map_or_else(|problem| problem.to_string(), |()| "served".to_owned())
         }

@@ -30,8 +30,10 @@ mod names;
 mod observed;
 mod observer;
 mod plan;
+mod reconcile;
 mod remembered;
 mod source;
+mod start;
 mod status;
 mod summary;
 mod survey;
@@ -47,12 +49,13 @@ mod warnings;
 
 pub use self::bare_folders::{LookBeneath, TouchParents};
 pub use self::executor::Kernel;
-pub use self::follower::{Exports, NothingToExport, Reload};
+pub use self::follower::{Exports, Reload};
 pub use self::memory::Memory;
 pub use self::mounting::{HasFailed, Mount, Unmount};
 pub use self::observed::HeldFiles;
 pub use self::remembered::{Stored, ToSave};
 pub use self::source::Source;
+pub use self::start::NothingToExport;
 #[cfg(test)]
 pub use self::wanted::from_text as wanted_from_text;
 pub use self::wanted::{Rules, Wanted, v4_paths};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::bare_folders::BareFolder;
 use super::compare::Outcome;
-use super::inner_disks::{Evidence, InnerDisk};
+use super::inner_disks::InnerDisk;
 use super::memory::{Memory, RememberedInnerDisk};
 use super::wanted::Wanted;
 use crate::problem::Problem;
@@ -167,7 +167,7 @@ impl Remembered {
                     first_look(bare)
                 }
             };
-            disk.is_lasting |= *evidence == Evidence::Mounted { is_lasting: true };
+            disk.is_lasting |= evidence.is_lasting();
             self.memory.inner_disks.insert(folder.clone(), disk);
         }
         self.has_changed |= self.memory.inner_disks != before;

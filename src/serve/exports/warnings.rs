@@ -45,7 +45,7 @@ fn hidden(path: &Path, disk: &InnerDisk, unexportable: Option<&Problem>) -> Prob
             format!("a disk is mounted at {shown}, inside an export without crossmnt"),
             "Add crossmnt to the options of the export around it.".to_owned(),
         ),
-        (Evidence::MountedOnTheHost, _) => {
+        (Evidence::MountedOnTheHost { .. }, _) => {
             (format!("a disk is mounted at {shown}, on the host but not in this container"), FOLLOW_THE_HOST.to_owned())
         }
         (Evidence::Configured | Evidence::Remembered, _) => (

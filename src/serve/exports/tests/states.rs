@@ -76,6 +76,13 @@ fn a_new_export_beneath_a_missing_inner_disk_waits() {
 }
 
 #[test]
+fn the_option_mountpoint_hides_the_folder_from_the_export_around_it_too() {
+    let mut node = Node::default();
+    assert!(node.export("/a ::1\n/a/b ::2(mp)").states().contains("/a/b waits: nothing is mounted"));
+    assert!(node.applied.mounts.contains_key(&Slot::new(Path::new("/a/b"), Layer::Cover)));
+}
+
+#[test]
 fn only_a_change_after_an_inner_disk_became_known_is_a_fault() {
     let mut node = Node::default();
     node.mount("/a/b").export("/a ::1");

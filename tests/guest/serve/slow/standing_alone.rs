@@ -115,3 +115,22 @@ fn a_link_that_is_swapped_in_during_a_mount_leads_nowhere() {
     site.sh("cat server.trace").lacks("mount");
     site.both_versions_work();
 }
+
+#[test]
+fn an_unmounted_disk_stays_served_where_nfs3_locks_cannot_be_seen() {
+    let site = Site::new(Image::Debian12Extras);
+    let disks = Disks::new(&site);
+    disks.make("usb", "ext4");
+    disks.export(USB);
+    let server = start(&disks.pod("nfs").no_host_pid(), EXPORTS);
+    site.client("mount -o vers=3 10.9.0.1:/srv/disks/usb /mnt/3; flock /mnt/3/lock sleep infinity >/dev/null 2>&1 &")
+        .ok();
+    site.guest.wait_until("grep ' 07:0' /proc/locks");
+
+    site.sh("umount /srv/disks/usb").ok();
+    site.health(&server, "").exits(3).prints("it cannot be told whether clients hold files there");
+    site.client("echo text | dd of=/mnt/3/file conv=fsync").ok();
+    disks.mount("usb");
+    site.wait_until_ready(&server);
+    site.sh("cat /srv/disks/usb/file").is("text");
+}
