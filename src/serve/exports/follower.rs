@@ -15,7 +15,7 @@ use super::log::{self, Log};
 use super::names::Names;
 use super::observer::{LONGEST_SILENCE, Observer};
 use super::remembered::{Remembered, Stored};
-use super::source::{self};
+use super::source;
 use super::summary::Summary;
 use super::wanted::Wanted;
 use crate::adapters::exports::clients;

@@ -8,7 +8,7 @@ use super::compare::{Comparison, Outcome, Trigger};
 use super::executor::{Kernel, Progress};
 use super::follower::Exports;
 use super::layout::Layout;
-use super::log::{self};
+use super::log;
 use super::observer::LONGEST_SILENCE;
 use super::plan::{self, Ailing, Step};
 use super::summary::Summary;
