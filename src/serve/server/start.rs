@@ -98,7 +98,7 @@ fn start_threads(
         }
     }
     if let Some(name) = state.server_name().filter(|_| !config.threads.is_fixed()) {
-        running.thread_pool = Some(ThreadPool::start(control, config.threads, name)?);
+        running.thread_pool = Some(ThreadPool::start(control, config, name)?);
     }
     Ok(())
 }

@@ -65,9 +65,14 @@ pub fn measure(site: &Site, targets: &mut Targets) {
 
     println!("a writer's longest pause, while 32 others wait on a frozen disk for {} s", TIMEOUT.as_secs());
     for server in [debians, ganesha] {
-        println!("  {}: {:.1} s", server.name, write_beside_a_frozen_disk(site, server));
+        println!("  {}: {:.1} s", server.name, write_beside_a_frozen_disk(site, server, "idle"));
     }
-    targets.judge(ours.name, write_beside_a_frozen_disk(site, ours), " s", 10.0);
+    targets.judge(ours.name, write_beside_a_frozen_disk(site, ours, "idle"), " s", 5.0);
+    wait_for_the_threads();
+    site.sh("nice -n 19 yes >/dev/null 2>&1 & echo $! >load").ok();
+    let pause = write_beside_a_frozen_disk(site, ours, "busy");
+    site.sh("kill $(<load)").ok();
+    targets.judge("the same while the processor is busy", pause, " s", 5.0);
     wait_for_the_threads();
     let measure = format!("until serve had its {at_the_start} threads again, at the longest");
     targets.judge(&measure, slowest_return.as_secs() as f64, " s", SHRINK_TIMEOUT.as_secs_f64());
@@ -82,16 +87,17 @@ fn read_at_random(site: &Site, server: &Server) -> f64 {
     number(&site.guest, &on_the_client(&format!("/lab/random-readers /mnt/{}/slow/file", server.name)))
 }
 
-fn write_beside_a_frozen_disk(site: &Site, Server { name, .. }: &Server) -> f64 {
-    site.client(&format!("touch /mnt/{name}/frozen/{name}{{1..32}}")).ok();
-    let writer = Writer::start(&site.guest, &format!("/mnt/{name}/share/{name}"), on_the_client);
+fn write_beside_a_frozen_disk(site: &Site, Server { name, .. }: &Server, turn: &str) -> f64 {
+    let file = format!("{turn}-{name}");
+    site.client(&format!("touch /mnt/{name}/frozen/{file}{{1..32}}")).ok();
+    let writer = Writer::start(&site.guest, &format!("/mnt/{name}/share/{file}"), on_the_client);
     site.sh("fsfreeze --freeze /srv/frozen").ok();
-    site.client(&format!("for n in {{1..32}}; do (echo text 1<>/mnt/{name}/frozen/{name}$n) >/dev/null 2>&1 & done"))
+    site.client(&format!("for n in {{1..32}}; do (echo text 1<>/mnt/{name}/frozen/{file}$n) >/dev/null 2>&1 & done"))
         .ok();
     sleep(TIMEOUT);
     site.sh("fsfreeze --unfreeze /srv/frozen").ok();
     let pause = writer.longest_pause();
     writer.stop();
-    site.guest.wait_until(&format!("[ $(cat /srv/frozen/{name}* | grep -c text) = 32 ]"));
+    site.guest.wait_until(&format!("[ $(cat /srv/frozen/{file}* | grep -c text) = 32 ]"));
     pause
 }
