@@ -10,7 +10,7 @@ use super::transport::{LAST_FRAGMENT, Origin, Transport};
 use super::xdr::Writer;
 use super::{Error, Program, Protocol, Result};
 
-const NULL: u32 = 0;
+pub(super) const NULL: u32 = 0;
 
 /// Where a service listens, and how long connecting to it, and then each call, may take.
 #[derive(Clone, Copy, Debug)]
@@ -73,17 +73,27 @@ impl Client {
         procedure: u32,
         arguments: &Writer,
     ) -> Result<Vec<u8>> {
-        let (user, group) = self.credentials;
-        let credentials = match procedure {
-            NULL => AuthFlavor::AuthNone(None),
-            _ => AuthFlavor::AuthUnix(AuthUnixParams::new(0, b"nfsprep".as_slice(), user, group, None)),
-        };
-        let call =
-            CallBody::new(program.0, version, procedure, credentials, AuthFlavor::AuthNone(None), arguments.bytes());
         let id = fastrand::u32(..);
-        let record = RpcMessage::new(id, MessageType::Call(call)).serialise()?;
+        let record = record(id, self.credentials, program, version, procedure, arguments)?;
         results(id, &self.transport.exchange(&record, Instant::now() + self.endpoint.timeout)?)
     }
+}
+
+/// A call as it goes over TCP: four bytes with its length, and then what a datagram would hold.
+pub(super) fn record(
+    id: u32,
+    (user, group): (u32, u32),
+    program: Program,
+    version: u32,
+    procedure: u32,
+    arguments: &Writer,
+) -> Result<Vec<u8>> {
+    let credentials = match procedure {
+        NULL => AuthFlavor::AuthNone(None),
+        _ => AuthFlavor::AuthUnix(AuthUnixParams::new(0, b"nfsprep".as_slice(), user, group, None)),
+    };
+    let call = CallBody::new(program.0, version, procedure, credentials, AuthFlavor::AuthNone(None), arguments.bytes());
+    Ok(RpcMessage::new(id, MessageType::Call(call)).serialise()?)
 }
 
 pub(super) fn results(id: u32, reply: &[u8]) -> Result<Vec<u8>> {

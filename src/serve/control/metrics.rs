@@ -32,6 +32,8 @@ pub fn render(status: &Status) -> Result<String, fmt::Error> {
         restarts.get_or_create(&[("daemon", daemon)]).inc_by(count);
     }
     serve.register("daemon_restarts", "Times that a daemon was replaced", restarts);
+    let missed = labelled("version", ["3", "4"].into_iter().zip(status.missed_grace), <Counter>::inc_by);
+    serve.register("missed_grace", "Clients that did not reclaim their locks within a grace period", missed);
     register_exports(serve, &status.exports);
     let per_client = |bytes: fn(&Bytes) -> u64| {
         labelled(
@@ -106,11 +108,14 @@ mod tests {
         let status =
             Status { state: State::Serving, restarts, export_count: 5, exports, clients, figures, ..Status::new() };
         let text = render(&status).unwrap();
-        let series: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("nfsprep_serve_")).collect();
+        let mut series: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("nfsprep_serve_")).collect();
+        // The series of one family come in any order.
+        series[11..13].sort_unstable();
         assert_eq!(
             series.join(", "),
             "ready 1, threads 8, clients 2, grace 1, exports 5, reloads_total 0, reload_failures_total 0, requests_total 7, \
              read_bytes_total 10, written_bytes_total 20, daemon_restarts_total{daemon=\"mountd\"} 3, \
+             missed_grace_total{version=\"3\"} 0, missed_grace_total{version=\"4\"} 0, \
              export_serving{path=\"/a\"} 0, export_ready{path=\"/a\"} 0, export_size_bytes{path=\"/a\"} 9, \
              export_available_bytes{path=\"/a\"} 4, export_read_bytes_total{path=\"/a\"} 1, \
              export_written_bytes_total{path=\"/a\"} 2, client_received_bytes_total{client=\"::2\"} 6, \

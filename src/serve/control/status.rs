@@ -28,6 +28,8 @@ pub struct Status {
     pub restarts: BTreeMap<&'static str, u64>,
     pub reloads: u64,
     pub failed_reloads: u64,
+    /// How many clients of NFSv3 and of NFSv4 have missed a grace period.
+    pub missed_grace: [u64; 2],
     pub figures: Figures,
 }
 
@@ -45,6 +47,7 @@ impl Status {
             restarts: BTreeMap::new(),
             reloads: 0,
             failed_reloads: 0,
+            missed_grace: [0; 2],
             figures: Figures::default(),
         }
     }

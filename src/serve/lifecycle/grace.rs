@@ -33,7 +33,7 @@ pub enum Action {
     EndPeriod,
     /// Gives `NoticesStarted` or `Failed`.
     StartNotices,
-    /// Logs who was not reached, and takes the clients off the record.
+    /// Logs who has missed the period, and takes the clients off the record.
     ForgetClients,
     Warn,
 }
@@ -47,7 +47,9 @@ impl Grace {
             (Self::Untold { .. }, Event::PeriodRuns) => (self, Some(Action::ReadClients)),
             (Self::Untold { .. }, Event::NobodyHasLocks) => (Self::Settled, Some(Action::EndPeriod)),
             // Outside the grace period, a client that was told to reclaim its locks would be refused, and lose them.
-            (Self::Untold { .. }, Event::PeriodIsOver | Event::NobodyMustReclaim) => (Self::Settled, None),
+            // The period may have ended between two `serve`s, so clients may still be on record.
+            (Self::Untold { .. }, Event::PeriodIsOver) => (Self::Settled, Some(Action::ForgetClients)),
+            (Self::Untold { .. }, Event::NobodyMustReclaim) => (Self::Settled, None),
             (Self::Untold { .. }, Event::ClientsMustReclaim) => (self, Some(Action::StartNotices)),
             (Self::Untold { .. }, Event::NoticesStarted) => (Self::Notifying, None),
             (Self::Untold { has_warned: false }, Event::Failed) => {
@@ -105,10 +107,10 @@ mod tests {
         for (clients, period, first, expected) in [
             (NobodyHasLocks, 2, SOUND, &[ReadClients, EndPeriod][..]),
             (NobodyMustReclaim, 2, SOUND, &[ReadClients]),
-            (ClientsMustReclaim, 0, SOUND, &[]),
+            (ClientsMustReclaim, 0, SOUND, &[ForgetClients]),
             (ClientsMustReclaim, 2, SOUND, &[ReadClients, StartNotices, ForgetClients]),
             (ClientsMustReclaim, 2, unread, &[ReadClients, Warn, ReadClients, StartNotices, ForgetClients]),
-            (ClientsMustReclaim, 1, unread, &[ReadClients, Warn]),
+            (ClientsMustReclaim, 1, unread, &[ReadClients, Warn, ForgetClients]),
         ] {
             let (grace, done) = run(clients, period, &[first, SOUND, SOUND]);
             assert_eq!(Vec::from_iter(done.into_iter().map(|(_, action)| action)), expected, "{clients:?} {first:?}");
@@ -131,7 +133,8 @@ mod tests {
 
             let could_tell = looks[..period].iter().any(|look| look.kernel && look.list && look.network);
             prop_assert!(when(Action::StartNotices).iter().all(|index| *index < period));
-            prop_assert_eq!(when(Action::ForgetClients).len(), usize::from(could_tell));
+            prop_assert!(!could_tell || !when(Action::StartNotices).is_empty());
+            prop_assert_eq!(when(Action::ForgetClients).len(), 1);
             prop_assert!(when(Action::ForgetClients).iter().all(|index| *index >= period));
             prop_assert!(when(Action::EndPeriod).is_empty() && when(Action::Warn).len() <= 1);
             prop_assert_eq!(grace, Grace::Settled);

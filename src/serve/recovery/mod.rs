@@ -2,5 +2,7 @@
 
 pub mod grace_period;
 pub mod late_disks;
+mod monitoring;
 pub mod moves;
 mod reclaim;
+mod start_number;

@@ -110,7 +110,7 @@ fn call_clients(running: &mut Running, state: &mut StateFolder) -> Result<()> {
     crash::point();
     let (worker, locate) = (state.worker.clone(), state.locate.clone());
     running.waker = Some(Waker::start(control.try_clone()?, worker, locate, running.tcp_ports())?);
-    running.grace_period.follow(state);
+    running.grace_period.follow(state, running.registry.lockd);
     Ok(())
 }
 

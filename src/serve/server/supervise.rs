@@ -11,6 +11,7 @@ use crate::serve::daemons::check::Findings;
 use crate::serve::handover::linger;
 use crate::serve::lifecycle::{Event, StopReason};
 use crate::serve::nfsd::figures::Figures;
+use crate::serve::recovery::moves::Waker;
 use crate::serve::sys::clock;
 
 const FAULTS_LOGGED: usize = 5;
@@ -69,7 +70,8 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
     check_state_folder(server);
     let mut faults = for_exports::check(server);
     let Some(running) = &mut server.running else { return Vec::new() };
-    running.grace_period.follow(&mut server.state);
+    running.grace_period.follow(&mut server.state, running.registry.lockd);
+    let missed = [running.grace_period.take_missed(), running.waker.as_ref().map_or(0, Waker::take_missed)];
     let a_disk_hangs = server.exports.has_hung_disk();
     let may_be_unwell = a_disk_hangs || server.state.has_fault() || !running.supervisor.faults().is_empty();
     let is_full = may_be_unwell || server.next_calls <= started;
@@ -99,6 +101,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
         (status.faults, status.a_disk_hangs, status.figures) = (faults, a_disk_hangs, figures);
         (status.export_count, status.exports) = (server.exports.wanted.len(), exports);
         status.clients = server.traffic.of_clients();
+        status.missed_grace = [0, 1].map(|index| status.missed_grace[index] + missed[index]);
         if is_full {
             status.checked = started;
         }

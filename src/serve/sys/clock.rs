@@ -31,6 +31,8 @@ pub const HAND_OVER: Duration = Duration::from_millis(50);
 pub const DAEMON_START: Duration = Duration::from_millis(20);
 /// The next try at the notices that NFSv3 clients have not answered, in the grace period.
 pub const RECLAIM_NOTICES: Duration = Duration::from_millis(300);
+/// The look at which NFSv4 clients have come back, in the grace period.
+pub const RETURNING_CLIENTS: Duration = Duration::from_millis(500);
 /// The look for the lists of clients while they are read, and the first interval between tickle ACKs.
 pub const TICKLE: Duration = Duration::from_millis(100);
 /// The look for the kernel's questions about groups, just after a start without `--manage-gids`.

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::nfs4::Attendance;
+
 const MAX_CLIENTS: usize = 4096;
 /// A server address that has been absent for this many seconds is forgotten. A pod's address, for one, never returns.
 const ADDRESS_EXPIRY_SECONDS: u64 = 24 * 3600;
@@ -16,6 +18,8 @@ pub struct ClientList {
     /// The names of the NFSv4.0 clients that may reclaim.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub nfs40_clients: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Attendance::is_empty")]
+    pub nfs4_clients: Attendance,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 mod connections;
 mod list;
+mod nfs4;
 pub mod nfs40;
 mod risks;
 pub mod tasks;

@@ -16,8 +16,9 @@ use nix::pty::{OpenptyResult, openpty};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use super::list::ClientList;
-use crate::adapters::nfsd::{Control, cld, clients};
-use crate::host::{Host, files};
+use crate::adapters::nfsd::cld;
+use crate::adapters::nfsd::clients::{self, V4Client};
+use crate::host::files;
 use crate::serve::daemons::{self, Launcher};
 use crate::serve::state::StateFolder;
 use crate::serve::sys::mount_namespace::PIPES_STAND_IN;
@@ -29,10 +30,10 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The names of the NFSv4.0 clients that hold a file. A `known` client stays until the kernel drops it, so that the
 /// list seldom changes.
-pub fn holders(host: &Host, control: &Control, known: &BTreeSet<String>) -> Result<BTreeSet<String>> {
-    let all = clients::v4_clients(host, control)?.into_iter().filter(|client| client.minor_version == 0);
-    let holders = all.filter(|client| known.contains(&client.name) || !client.held_files().is_empty());
-    Ok(holders.map(|client| client.name).take(MAX_CLIENTS).collect())
+pub fn holders(all: &[V4Client], known: &BTreeSet<String>) -> BTreeSet<String> {
+    let of_v40 = all.iter().filter(|client| client.minor_version == 0);
+    let holders = of_v40.filter(|client| known.contains(&client.name) || !client.held_files().is_empty());
+    holders.map(|client| client.name.clone()).take(MAX_CLIENTS).collect()
 }
 
 /// Call this at a cold start, before the daemons run. It does nothing with Kerberos: a record would lack the client's

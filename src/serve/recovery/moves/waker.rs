@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -21,9 +22,10 @@ use super::list::{ClientList, Observation};
 use super::nfs40;
 use super::tasks::{Lists, ReadLists, SaveList};
 use crate::adapters::addresses::{self, AddressWatch};
-use crate::adapters::nfsd::Control;
+use crate::adapters::nfsd::{Control, clients};
 use crate::adapters::tickle;
 use crate::host::Host;
+use crate::serve::recovery::start_number;
 use crate::serve::state::tasks::Locate;
 use crate::serve::sys::disk_worker::{DiskWorker, Pending};
 use crate::serve::sys::{clock, wait};
@@ -37,10 +39,11 @@ const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Waker {
     finish_pipe: PipeWriter,
     ended: Receiver<()>,
+    missed: Arc<AtomicU64>,
 }
 
 impl Waker {
-    /// `ports` are the TCP ports of nfsd and lockd.
+    /// `ports` are the TCP ports of nfsd and lockd, in that order.
     pub fn start(control: Control, worker: DiskWorker, locate: Locate, ports: Vec<u16>) -> Result<Self> {
         static WARN_ONCE: Once = Once::new();
         if !tickle::is_allowed() {
@@ -52,11 +55,19 @@ impl Waker {
             });
         }
         let (finish_reader, finish_pipe) = std::io::pipe()?;
+        let missed = Arc::<AtomicU64>::default();
+        let counted = Arc::clone(&missed);
         let work = move || {
-            let watched = Watch::new(control, worker, locate, ports).and_then(|watch| watch.run(finish_reader));
+            let watched =
+                Watch::new(control, worker, locate, ports, counted).and_then(|watch| watch.run(finish_reader));
             watched.unwrap_or_else(|error| tracing::warn!("clients are neither remembered nor woken: {error:#}"));
         };
-        Ok(Self { finish_pipe, ended: wait::run_on_a_thread(work)? })
+        Ok(Self { finish_pipe, ended: wait::run_on_a_thread(work)?, missed })
+    }
+
+    /// How many NFSv4 clients have missed their grace period since the last call.
+    pub fn take_missed(&self) -> u64 {
+        self.missed.swap(0, Ordering::Relaxed)
     }
 
     /// Saves the list as it is now, before a stop closes the connections.
@@ -72,6 +83,10 @@ struct Watch {
     control: Control,
     worker: DiskWorker,
     locate: Locate,
+    nfs_port: u16,
+    /// `None` until it has been read.
+    start_number: Option<u32>,
+    missed: Arc<AtomicU64>,
     connections: Connections,
     address_watch: AddressWatch,
     addresses: BTreeSet<IpAddr>,
@@ -95,7 +110,13 @@ struct Arrival {
 }
 
 impl Watch {
-    fn new(control: Control, worker: DiskWorker, locate: Locate, ports: Vec<u16>) -> Result<Self> {
+    fn new(
+        control: Control,
+        worker: DiskWorker,
+        locate: Locate,
+        ports: Vec<u16>,
+        missed: Arc<AtomicU64>,
+    ) -> Result<Self> {
         let host = Host::resident(&Stop::never())?;
         let mut watch = Self {
             address_watch: AddressWatch::start(&host)?,
@@ -103,6 +124,9 @@ impl Watch {
             control,
             worker,
             locate,
+            nfs_port: ports[0],
+            start_number: None,
+            missed,
             connections: Connections::to(ports),
             addresses: BTreeSet::new(),
             must_list_addresses: true,
@@ -132,7 +156,9 @@ impl Watch {
             let next_try =
                 self.arrivals.values().filter(|it| !it.stale_connections.is_empty()).map(|it| it.next_try).min();
             let is_reading = self.reading.as_ref().is_some_and(|it| it.submitted.elapsed() < TICKLE_DURATION);
-            let longest = if is_reading { clock::TICKLE } else { clock::CLIENT_LIST };
+            let awaits_clients = self.list.as_ref().is_some_and(|list| list.nfs4_clients.awaits_clients());
+            let usual = if awaits_clients { clock::RETURNING_CLIENTS } else { clock::CLIENT_LIST };
+            let longest = if is_reading { clock::TICKLE } else { usual };
             let pause = next_try.map_or(longest, |next| next.saturating_duration_since(Instant::now()).min(longest));
             let mut sources =
                 [finish_pipe.as_fd(), self.address_watch.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
@@ -167,11 +193,32 @@ impl Watch {
                 just_arrived: &self.arrivals.keys().copied().collect(),
                 seconds_since_1970: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             });
-            if let Ok(holders) = nfs40::holders(&self.host, &self.control, &list.nfs40_clients) {
-                list.nfs40_clients = holders;
-            }
         }
+        // What cannot be read now stays as it was, until the next look.
+        self.note_v4_clients().ok();
         self.save_list();
+        Ok(())
+    }
+
+    fn note_v4_clients(&mut self) -> Result<()> {
+        let Some(list) = &mut self.list else { return Ok(()) };
+        let may_await_clients = self.start_number.is_none() || list.nfs4_clients.awaits_clients();
+        let is_in_grace = may_await_clients && self.control.grace_in_force()?.is_some();
+        let all = clients::v4_clients(&self.host, &self.control)?;
+        list.nfs40_clients = nfs40::holders(&all, &list.nfs40_clients);
+
+        let read = || start_number::read(&self.host, &self.control, self.nfs_port);
+        let start_number = *self.start_number.insert(self.start_number.map_or_else(read, Ok)?);
+        // An NFSv4.0 client that holds no file has no reason to come back.
+        let expected = all.into_iter().filter(|it| it.minor_version > 0 || list.nfs40_clients.contains(&it.name));
+        let present = expected.map(|client| (client.name, client.address.ip())).collect();
+        for (name, address) in list.nfs4_clients.update(start_number, is_in_grace, present) {
+            tracing::warn!(
+                "the NFSv4 client {address} ({name}) has lost any locks that it held: it did not come back within the \
+                 grace period. If it still runs, restart the programs that hold locks there."
+            );
+            self.missed.fetch_add(1, Ordering::Relaxed);
+        }
         Ok(())
     }
 

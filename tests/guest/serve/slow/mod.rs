@@ -15,6 +15,7 @@ mod moves;
 mod moving_in;
 mod network;
 mod places;
+mod reclaims;
 mod refused;
 mod seeing;
 mod standing_alone;
