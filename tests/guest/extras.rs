@@ -76,7 +76,7 @@ mod slow {
         watch.kill();
 
         guest.nfsprep("revert").ok().prints("package libproc-processtable-perl");
-        guest.sh("find /etc -name '*nfsprep*.conf' -o -name lab.target.wants").is("");
+        guest.sh("find /etc -name '*nfsprep*.conf' -o -name lab.target.wants").ok().is("");
         guest.sh("grep -c 1 /proc/sys/net/ipv4/conf/eth9.100/rp_filter").is("0");
         guest.sh(LIVE).prints("1 65530 32000 1024000000 500 32000 cubic\ninactive inactive active");
     }

@@ -63,7 +63,9 @@ mod slow {
         };
         let agent = pod.spawn(watch);
         wait_for("NFSClientReady");
-        cluster.wait_until("! kubectl get node node1 -o jsonpath={.spec} | grep nfsprep/not-ready");
+        cluster.wait_until(
+            "spec=$(kubectl get node node1 -o jsonpath={.spec}) && ! echo \"$spec\" | grep nfsprep/not-ready",
+        );
         wait_for("NFSMountsHealthy=True");
         let wait_for_event = |reason: &str, text: &str| {
             cluster.wait_until(&format!("kubectl get events --field-selector reason={reason} | grep '{text}'"));

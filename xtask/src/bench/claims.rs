@@ -60,7 +60,7 @@ fn make_and_restart(nas: &Nas, count: usize) -> Figures {
     let started = Instant::now();
     guest.sh(&format!("{start}; until set -- /srv/volumes/*; [ $# = {count} ]; do sleep 1; done")).ok();
     let until_the_last_folder = started.elapsed().as_secs_f64();
-    cluster.wait_until("! kubectl get pvc --no-headers | grep -v Bound");
+    cluster.wait_until("all=$(kubectl get pvc --no-headers) && ! echo \"$all\" | grep -v Bound");
     let making = started.elapsed().as_secs_f64();
     guest.wait_until(&format!("[ $(curl -fsS 127.0.0.1:12052/metrics | grep -c ^nfsprep_claim_size) = {count} ]"));
     guest.wait_until("! grep -l '\"new\"' /srv/volumes/.nfsprep/records/*");

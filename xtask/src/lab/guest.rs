@@ -18,6 +18,7 @@ use crate::command::Run;
 
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(600);
 pub(super) const WAIT_DEADLINE: Duration = Duration::from_secs(240);
+const EVIDENCE_DEADLINE: Duration = Duration::from_secs(60);
 const SSH_FAILED: i32 = 255;
 
 /// Turns ASLR off. QEMU caches translated code by address, so with random addresses it translates each program again at
@@ -103,6 +104,14 @@ impl Guest {
         let (outcome, ended) = must(self.try_sh(deadline, script));
         assert!(ended, "no end after {deadline:?}\n{outcome}--- console\n{}", self.machine.emulator.console());
         outcome
+    }
+
+    /// What `script` prints, for the report of a test that has failed. It does not panic, even if the guest is off.
+    pub fn evidence(&self, script: &str) -> String {
+        match self.try_sh(EVIDENCE_DEADLINE, &format!("set +e; {script}")) {
+            Ok((outcome, _)) => outcome.stdout + &outcome.stderr,
+            Err(error) => format!("{error:#}"),
+        }
     }
 
     fn try_sh(&self, deadline: Duration, script: &str) -> Result<(Outcome, bool)> {

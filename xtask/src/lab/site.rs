@@ -118,8 +118,13 @@ impl Site {
     #[track_caller]
     pub fn locks_are_held(&self) {
         self.client("for v in 3 4; do echo $RANDOM | timeout -s KILL 200 dd of=/mnt/$v/alive$v conv=fsync; done").ok();
+        // A client with a delegation keeps its lock to itself. An open for writing recalls the delegation.
         self.guest.wait_until(
-            "cat /proc/locks; for v in 3 4; do grep -E \"(POSIX|DELEG) .*:$(stat -c %i /srv/share/lock$v) \" /proc/locks; done",
+            r#"cat /proc/locks; for v in 3 4; do
+                 file=/srv/share/lock$v; inode=$(stat -c %i $file)
+                 if grep -q "DELEG .*:$inode " /proc/locks; then timeout 20 sh -c ": >>$file"; fi
+                 grep -E "^[0-9]+: POSIX .*:$inode " /proc/locks
+               done"#,
         );
         self.sh("dmesg | grep -E 'lost [0-9]+ locks|failed to reclaim'").exits(1);
     }
@@ -160,7 +165,7 @@ impl Site {
         self.sh("pgrep -l --ns 1 --nslist net '^(nfsd|nfsdcld|rpcbind|rpc\\..*|nfsprep)$'").exits(1);
         // These helpers exit by themselves once they notice that the server has ended.
         self.guest.wait_until("! pgrep -r R,S,D -x 'nfsprep-(disks|linger)'");
-        self.sh("grep -v '^#' /proc/net/rpc/nfsd.export/content").is("");
+        self.sh("sed '/^#/d' /proc/net/rpc/nfsd.export/content").ok().is("");
     }
 }
 

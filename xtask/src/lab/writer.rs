@@ -37,7 +37,7 @@ impl<'a> Writer<'a> {
     pub fn wait_for_progress(&self) {
         let (name, enough) = (&self.name, self.times().len() + 3);
         self.guest.wait_until(&format!("[ -s {name}.errors ] || [ $(wc -l <{name}.times) -ge {enough} ]"));
-        self.guest.sh(&format!("cat {name}.errors")).is("");
+        self.guest.sh(&format!("cat {name}.errors")).ok().is("");
     }
 
     /// The longest gap between writes since the last call, in seconds. It first waits for any current gap to end.

@@ -93,7 +93,7 @@ fn a_kill_at_any_step_leaves_one_folder_and_one_volume() {
         nas,
         4,
         |step| delete("at-once", &removed, step),
-        |_| drop(site.sh("ls /srv/volumes/.nfsprep/trash").lacks("at-once")),
+        |_| drop(site.sh("ls /srv/volumes/.nfsprep/trash").ok().lacks("at-once")),
     );
 
     // The claim goes while its folder has no volume yet, or is half made.
@@ -115,7 +115,7 @@ fn two_on_one_folder_do_no_harm_while_the_api_server_comes_and_goes() {
     nas.site.sh(&format!("{PROVISION} >log 2>&1 &")).ok();
     nas.site.guest.wait_until("grep providing log");
     let claims = |range: std::ops::Range<u32>| json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(range.map(|n| claim(&format!("c{n}"), "nfsprep", "1Mi")))});
-    let all_are_bound = "! kubectl get pvc,pv --no-headers | grep . | grep -v Bound";
+    let all_are_bound = "all=$(kubectl get pvc,pv --no-headers) && ! echo \"$all\" | grep . | grep -v Bound";
     nas.cluster.apply(claims(0..30));
     nas.cluster.wait_until(all_are_bound);
     nas.site.sh("for folder in /srv/volumes/*; do echo $folder >$folder/name; done").ok();

@@ -63,7 +63,7 @@ fn pods_share_fill_grow_and_delete_a_claim_on_each_kind_of_disk() {
         }
 
         cluster.sh(&remove).ok();
-        cluster.wait_until("[ -z \"$(kubectl get pods -A -o name)\" ]");
+        cluster.wait_until("pods=$(kubectl get pods -A -o name) && [ -z \"$pods\" ]");
         node.sh("pgrep -x nfsd").exits(1);
         cluster.sh("kubectl -n kube-system get {service,pvc}/nfsprep-claims").ok().prints("Bound");
         cluster.sh(&claims_manual("delete -k manifests/claims-storage")).ok();

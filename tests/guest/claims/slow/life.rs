@@ -111,7 +111,7 @@ fn what_cannot_be_had_is_refused(nas: &Nas) {
     nas.site.sh(&format!("echo text >{first}/file")).ok();
     cluster.sh("kubectl delete pvc first").ok();
     wait_until_deleted(nas, &first);
-    nas.site.sh("find /srv/volumes -name '*-first-*' -o -name file").is("");
+    nas.site.sh("find /srv/volumes -name '*-first-*' -o -name file").ok().is("");
     cluster.wait_until_bound("second");
     // However often it has been tried.
     cluster.sh("kubectl get events --field-selector source=nfsprep,involvedObject.name=block -o name | wc -l").is("1");
@@ -131,8 +131,9 @@ fn deleted_files_wait_in_the_trash(nas: &Nas, uploads: &str) {
     quotas().prints(project.trim());
     cluster.sh("kubectl delete pvc brief").ok();
     nas.wait_for_log(&format!("{} from the trash", volume_of(&brief)));
-    site.sh(&format!("find /srv/volumes -name '*{}*'", volume_of(&brief))).is("");
-    site.guest.wait_until(&format!("! xfs_quota -x -c 'report -pn' /srv/volumes | grep {}", project.trim()));
+    site.sh(&format!("find /srv/volumes -name '*{}*'", volume_of(&brief))).ok().is("");
+    site.guest
+        .wait_until(&format!("xfs_quota -x -c 'report -pn' /srv/volumes >quotas; ! grep {} quotas", project.trim()));
     site.sh(&format!("cat {}/.folder/file", in_the_trash(uploads))).is("precious");
 }
 
@@ -159,7 +160,7 @@ fn on_ext4_each_event_is_true_and_its_cure_works() {
     site.guest.nfsprep("doctor --claims /srv/volumes").ok().prints("warning  claims-sizes");
     site.sh(&format!("mkdir {old}/folder; ln -s /etc/fstab {old}/link; head -c 5M /dev/zero >{old}/folder/large")).ok();
     site.guest.wait_until(&format!("{METRICS} | grep 'size_bytes.*\"old\"'"));
-    site.sh(METRICS).lacks("used_bytes{");
+    site.sh(METRICS).ok().lacks("used_bytes{");
 
     site.sh("umount /srv/volumes; tune2fs -O project,quota disk.img; mount -o loop,prjquota disk.img /srv/volumes")
         .ok();

@@ -37,5 +37,5 @@ fn size_of(nas: &Nas, folder: &str) -> Outcome {
 fn stays_pending(nas: &Nas, name: &str, cause: &str) {
     nas.cluster.wait_for_event_about(name, "ProvisioningFailed").prints(cause);
     nas.cluster.sh(&format!("kubectl get pvc {name} -o jsonpath={{.status.phase}}")).is("Pending");
-    nas.site.sh("ls /srv/volumes").lacks(&format!("default-{name}-"));
+    nas.site.sh("ls /srv/volumes").ok().lacks(&format!("default-{name}-"));
 }

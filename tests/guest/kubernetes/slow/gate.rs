@@ -87,7 +87,7 @@ fn the_gate_lifts_only_its_taint_and_only_when_ready_and_then_keeps_quiet() {
               systemctl start rpcbind.service; rpcinfo -p; systemctl kill -s CONT agent")
         .ok();
     wait_for_event(&cluster, "Repaired", "disable-host-rpcbind");
-    guest.sh("ss -Hlntu 'sport = :111'").is("");
+    guest.sh("ss -Hlntu 'sport = :111'").ok().is("");
 
     // A restart on a ready node is a heartbeat, and no transition.
     wait_for_condition(&cluster, "NFSClientReady=True");

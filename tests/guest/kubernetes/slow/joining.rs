@@ -34,7 +34,7 @@ fn a_new_node_is_gated_kept_ready_and_given_back() {
     repairs_go_on_without_the_api_server(&mut cluster, &guest);
 
     cluster.sh("helm uninstall nfsprep -n kube-system").ok();
-    cluster.wait_until("[ -z \"$(kubectl -n kube-system get pods -o name)\" ]");
+    cluster.wait_until("pods=$(kubectl -n kube-system get pods -o name) && [ -z \"$pods\" ]");
     cluster.sh("kubectl get clusterroles,validatingadmissionpolicies -o name").ok().lacks("nfsprep");
     cluster.sh("kubectl apply -k manifests/cleanup").ok();
     wait_for_daemonset(&cluster, "kube-system", "nfsprep-cleanup");
@@ -67,7 +67,7 @@ fn a_workload_waits_for_the_client(cluster: &Cluster, guest: &Guest) {
     cluster.wait_until("kubectl wait pod/reader --for jsonpath={.status.phase}=Succeeded --timeout 0");
     cluster.sh("kubectl get pod reader -o jsonpath={..terminated.message}").prints("from the volume");
     cluster.sh("kubectl get events --field-selector involvedObject.name=reader").prints("Started").lacks("FailedMount");
-    cluster.sh("kubectl get node node1 -o jsonpath={.spec.taints}").is("");
+    cluster.sh("kubectl get node node1 -o jsonpath={.spec.taints}").ok().is("");
     wait_for_condition(cluster, "NFSClientReady");
     wait_for_daemonset(cluster, "kube-system", "node-nfs-client");
     guest.wait_until("! grep ' nfs4 ' /proc/mounts");

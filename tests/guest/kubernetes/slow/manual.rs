@@ -16,7 +16,7 @@ fn a_node_gets_the_client_and_the_server_and_is_given_back() {
     guest.import_server_image();
     let remove = |how: &str| {
         cluster.sh(how).ok();
-        cluster.wait_until("[ -z \"$(kubectl get pods -A -l app.kubernetes.io/name=nfsprep -o name)\" ]");
+        cluster.wait_until("pods=$(kubectl get pods -A -l app.kubernetes.io/name=nfsprep -o name) && [ -z \"$pods\" ]");
     };
 
     cluster.sh(&client).ok().prints("successfully rolled out");

@@ -131,7 +131,7 @@ fn nfs3_clients_reclaim_through_a_second_address_if_it_comes_within_the_grace_pe
         "iptables -A OUTPUT -d 10.9.0.2 -p udp; {add}; sleep 5; iptables -nvxL OUTPUT | grep -E '^ *0 +0 .*10.9.0.2'"
     ))
     .ok();
-    site.sh("ls /srv/state/sm.bak").is("");
+    site.sh("ls /srv/state/sm.bak").ok().is("");
 }
 
 #[test]
@@ -198,7 +198,7 @@ fn a_client_that_comes_before_the_disk_waits_and_a_stop_leaves_nothing_for_a_mov
     site.guest.nfsprep("serve").exits(1).prints("should both lie in /srv/disks/moving, which is empty");
     site.sh("echo '/lab/moving /srv/disks/moving ext4 loop,noauto' >>/etc/fstab").ok();
     site.guest.nfsprep("serve").exits(1).prints("which is not mounted");
-    site.sh("ls -A /srv/disks/moving").is("");
+    site.sh("ls -A /srv/disks/moving").ok().is("");
 
     site.sh("systemctl start nfsprep-serve").fails();
     disks.mount("moving");

@@ -104,6 +104,6 @@ fn a_client_outlives_a_broken_export_and_waits_on_a_node_that_is_not_ready() {
     first.sh("systemctl stop nfsprep-serve").ok();
     waits_there_and_goes_on_afterwards();
     writer.assert_complete_in(storage, "/srv/share/data");
-    first.sh("ls -A /srv/volume").is("");
+    first.sh("ls -A /srv/volume").ok().is("");
     storage.sh("dmesg | grep -iE 'nfs.*(stale|fileid changed)'").exits(1);
 }

@@ -112,7 +112,7 @@ fn a_link_that_is_swapped_in_during_a_mount_leads_nowhere() {
     server.wait_until(&format!("{tree} | grep 'memory' | grep exports/srv/disks/b/inner"));
     site.sh(&tree).ok().lacks("exports/mnt/data/inner");
     site.sh("cat worker.trace").prints("move_mount(");
-    site.sh("cat server.trace").lacks("mount");
+    site.sh("cat server.trace").ok().lacks("mount");
     site.both_versions_work();
 }
 

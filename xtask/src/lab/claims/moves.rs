@@ -13,6 +13,8 @@ const TARGET: &str = "iqn.2026-01.invalid.lab:claims";
 const PORTAL: &str = "10.7.0.2:3260";
 const SERVER: &str = "kubectl -n kube-system get pod nfsprep-claims-0";
 const WRITER: &str = "exec /lab/lock-user busy /data/locked >/lab/writer.times 2>/lab/writer.errors";
+/// The kernel's messages, and the logs of the server's present and former containers that the kubelet has kept.
+const EVIDENCE: &str = "date -u; dmesg --time-format iso; tail -vn 300 /var/log/pods/*_nfsprep-claims-0_*/nfs/*.log";
 /// A shell word for the volumes' folder on the server's node.
 const VOLUMES: &str = "/proc/$(pgrep -f '^/nfsprep provision')/root/volumes";
 
@@ -95,7 +97,7 @@ impl MovingServer {
             Disturbance::Update => install(cluster, "--set claims.resources.requests.memory=96Mi"),
             Disturbance::Reinstall => {
                 cluster.sh(&claims_manual("helm uninstall")).ok();
-                cluster.wait_until(&format!("! {SERVER}"));
+                cluster.wait_until(&format!("pod=$({SERVER} --ignore-not-found) && [ -z \"$pod\" ]"));
                 self.nodes[0].sh("pgrep -x nfsd").exits(1);
                 install(cluster, "");
             }
@@ -141,7 +143,7 @@ impl MovingServer {
         let node = &self.nodes[1];
         node.sh("wc -l <writer.times >before").ok();
         node.wait_until("[ -s writer.errors ] || [ $(wc -l <writer.times) -gt $(($(<before) + 3)) ]");
-        node.sh("cat writer.errors").is("");
+        node.sh("cat writer.errors").ok().is("");
         node.sh("cut -d' ' -f1 writer.times").ok().stdout.lines().map(|time| time.parse().expect("a time")).collect()
     }
 
@@ -155,6 +157,17 @@ impl MovingServer {
             .ok();
         self.nodes[1].sh("dmesg | grep -E 'lost [0-9]+ locks|failed to reclaim'").exits(1);
         self.writer.sh(&self.nodes[1], "ls /data").is("locked");
+    }
+}
+
+impl Drop for MovingServer {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        for (node, number) in self.nodes.iter().zip(1..) {
+            eprintln!("--- node{number}\n{}", node.evidence(EVIDENCE));
+        }
     }
 }
 
