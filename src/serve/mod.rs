@@ -34,6 +34,7 @@ use self::daemons::ports;
 pub use self::exports::NothingToExport;
 pub use self::handover::linger::holder::hold;
 pub use self::handover::linger::keeper;
+pub use self::handover::linger::unmounts::Unmounts;
 use self::lifecycle::{State, StopMode};
 use self::server::Shared;
 pub use self::sys::disk_worker::NAME as DISK_WORKER;

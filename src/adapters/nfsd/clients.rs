@@ -63,6 +63,11 @@ fn read_unless_gone(file: &Path) -> Result<String> {
 }
 
 impl V4Client {
+    /// The kernel numbers its clients in the order in which they came.
+    pub fn number(&self) -> Option<u32> {
+        files::name_of(&self.folder).parse().ok()
+    }
+
     pub fn held_files(&self) -> Vec<HeldFile> {
         self.read_held_files().unwrap_or_default()
     }

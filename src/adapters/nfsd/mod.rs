@@ -3,6 +3,7 @@
 mod access;
 pub mod caches;
 pub mod cld;
+pub mod cld_pipe;
 pub mod clients;
 mod control;
 mod daemon;

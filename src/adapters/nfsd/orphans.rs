@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::access::{Access, access, is_mounted_in_a_container};
 use super::control::Control;
 use super::daemon::server_daemon;
-use super::host_server;
+use super::{cld_pipe, host_server};
 use crate::adapters::rpc::portmap::{self, Registration};
 use crate::adapters::rpc::{self, Program};
 use crate::host::Host;
@@ -47,8 +47,8 @@ fn threads_run(host: &Host) -> Result<bool> {
 
 pub fn stop_threads(host: &Host) -> Result<()> {
     match access(host, None)? {
-        Access::Open(control) => control.stop_threads(),
-        Access::ThreadsWithoutMount => Control::detached(host)?.stop_threads(),
+        Access::Open(control) => cld_pipe::stop_threads(host, &control),
+        Access::ThreadsWithoutMount => cld_pipe::stop_threads(host, &Control::detached(host)?),
         Access::NoModule => Ok(()),
     }
 }

@@ -7,12 +7,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::cld_pipe::PIPE;
 use super::other_daemons::{self, Kind};
 use crate::host::{Host, files, kernel_log};
 use crate::problem::Problem;
-
-/// Under a mount of rpc_pipefs. It is there for as long as the kernel tracks clients through an nfsdcld.
-const PIPE: &str = "nfsd/cld";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {

@@ -12,6 +12,7 @@ use crate::adapters::nfsd::orphans::server_is_alive;
 use crate::adapters::nfsd::{self, Access, Control, HeldMount};
 use crate::engine::{Action, Plan};
 use crate::host::Host;
+use crate::serve::Unmounts;
 use crate::settings::Settings;
 
 /// The kubelet waits at most five minutes before it starts a container again.
@@ -27,7 +28,7 @@ pub struct Hold {
 
 #[derive(Default)]
 struct Held {
-    mount: Option<HeldMount>,
+    mount: Option<(HeldMount, Option<Unmounts>)>,
     ownerless_since: Option<Instant>,
 }
 
@@ -49,7 +50,9 @@ impl Hold {
         } else {
             let hold = self.clone();
             plan.act(Action::new(ITEM, "not held", "held", move |host| {
-                hold.held().mount = Some(HeldMount::new(host, Control::detached(host)?)?);
+                let mount = HeldMount::new(host, Control::detached(host)?)?;
+                let unmounts = Unmounts::let_pass(&mount.control);
+                hold.held().mount = Some((mount, unmounts));
                 Ok(())
             }));
         }

@@ -212,11 +212,16 @@ impl Daemon {
     }
 
     /// Starts an unsupervised instance, with `more` arguments and `input` as its standard input.
-    pub fn spawn_once(&self, launcher: &Launcher, state: &Path, more: &[&str], input: File) -> Result<Child> {
-        let (name, arguments) = (self.name, [(self.arguments)(launcher.config, state), words(more)].concat());
-        Child::spawn(launcher.host, &self.find(launcher.host)?, &arguments, input, move |line| {
-            tracing::info!(daemon = name, "{line}")
-        })
+    pub fn spawn_once(
+        &self,
+        launcher: &Launcher,
+        state: &Path,
+        more: &[&str],
+        input: File,
+        on_line: impl Fn(&str) + Send + 'static,
+    ) -> Result<Child> {
+        let arguments = [(self.arguments)(launcher.config, state), words(more)].concat();
+        Child::spawn(launcher.host, &self.find(launcher.host)?, &arguments, input, on_line)
     }
 
     /// Starts the daemon with nfsd's mount open as its standard input, to avoid a deadlock. When all processes are

@@ -1,7 +1,7 @@
 //! Keeps the daemons running: one that dies or stops answering is restarted, with back-off. Only `Supervisor::start`
 //! waits for a daemon to become ready.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -17,6 +17,8 @@ use crate::serve::sys::{clock, wait};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
+/// The time that nfsdcld gets to answer the question that it has read. On a slow disk that takes four slow syncs.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// A daemon that is merely busy answers within this.
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_secs(8);
 /// The timeout for a daemon that still uses CPU time, as mountd does when it loads or lists thousands of exports.
@@ -33,11 +35,12 @@ pub struct Supervisor<'a> {
 }
 
 /// Where the daemons that keep state are to keep it.
-#[derive(Clone, Copy)]
 pub struct DaemonState<'a> {
-    pub folder: &'a Path,
+    pub folder: PathBuf,
     /// The real folder has a fault, so a failure of those daemons is no reason to give up.
     pub is_faulty: bool,
+    /// Called before each start of nfsdcld, when no other runs.
+    pub before_nfsdcld: Box<dyn FnMut() + 'a>,
 }
 
 struct Slot {
@@ -90,7 +93,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Calls [`Self::advance_start`] until the daemons are ready.
-    pub fn start(&mut self, state: DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<()> {
+    pub fn start(&mut self, state: &mut DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<()> {
         while !self.advance_start(state, &is_optional)? {
             std::thread::sleep(clock::DAEMON_START);
         }
@@ -99,7 +102,7 @@ impl<'a> Supervisor<'a> {
 
     /// Starts the daemons that are due, and returns whether all are ready. Fails if one does not start. A failure of a
     /// daemon that `is_optional` matches is left to [`Self::restart_exited`].
-    pub fn advance_start(&mut self, state: DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<bool> {
+    pub fn advance_start(&mut self, state: &mut DaemonState, is_optional: impl Fn(&Daemon) -> bool) -> Result<bool> {
         self.restart_exited(state)?;
         let mut is_complete = true;
         for slot in &mut self.slots {
@@ -114,13 +117,16 @@ impl<'a> Supervisor<'a> {
 
     /// Starts the daemons that are due, and returns those that have just come up after a failure. Fails once a daemon
     /// has failed too often.
-    pub fn restart_exited(&mut self, state: DaemonState) -> Result<Vec<&'static str>> {
+    pub fn restart_exited(&mut self, state: &mut DaemonState) -> Result<Vec<&'static str>> {
         let (mut replaced, mut rpcbind_is_starting) = (Vec::new(), false);
         for slot in &mut self.slots {
             slot.check_for_exit(state)?;
             if slot.child.is_none() && slot.start <= Instant::now() && !rpcbind_is_starting {
+                if slot.is_nfsdcld() {
+                    (state.before_nfsdcld)();
+                }
                 (slot.start, slot.silent_since) = (Instant::now(), None);
-                match slot.daemon.spawn(&self.launcher, state.folder) {
+                match slot.daemon.spawn(&self.launcher, &state.folder) {
                     Ok(child) => slot.child = Some(child),
                     Err(cause) => slot.schedule_restart(cause, false, state)?,
                 }
@@ -166,6 +172,7 @@ impl<'a> Supervisor<'a> {
             let limit = if slot.cpu_time == earlier_cpu_time { UNRESPONSIVE_TIMEOUT } else { BUSY_TIMEOUT };
             if child.is_stopped() || slot.silent_since.is_some_and(|since| since.elapsed() >= limit) {
                 tracing::warn!("{} does not answer, so it is killed", slot.daemon.name);
+                slot.let_it_answer();
                 child.kill(KILL_TIMEOUT);
             }
         }
@@ -173,6 +180,8 @@ impl<'a> Supervisor<'a> {
 
     /// Ends these daemons. The next [`Self::restart_exited`] starts them again at once, and counts that as no failure.
     pub fn end(&mut self, is_selected: impl Fn(&Daemon) -> bool) {
+        // This comes first, so that the other daemons serve on meanwhile.
+        self.slots.iter().filter(|slot| is_selected(slot.daemon)).for_each(Slot::let_it_answer);
         let mut ended = Vec::new();
         for slot in self.slots.iter_mut().filter(|slot| is_selected(slot.daemon)) {
             (slot.has_started, slot.start, slot.last_failure) = (false, Instant::now(), None);
@@ -181,13 +190,17 @@ impl<'a> Supervisor<'a> {
         wait::poll(KILL_TIMEOUT, || Ok(ended.iter().all(|child| child.status().is_some()).then_some(()))).ok();
     }
 
-    /// Sends SIGCONT to every daemon, since the kernel waits for rpcbind and nfsdcld while its threads stop.
+    /// Its process, if it has one.
+    pub fn child(&self, daemon: &Daemon) -> Option<&Child> {
+        self.slots.iter().find(|slot| slot.daemon.name == daemon.name)?.child.as_ref()
+    }
+
+    /// Sends SIGCONT to every daemon, since the kernel waits for rpcbind while its threads stop.
     pub fn thaw(&self) {
         self.slots.iter().flat_map(|slot| &slot.child).for_each(|child| child.signal(Signal::SIGCONT));
     }
 }
 
-/// SIGKILL is safe, as no daemon has anything to save: statd and nfsdcld write each record before they answer.
 impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
         self.end(|_| true);
@@ -205,7 +218,22 @@ fn has_started(daemon: &Daemon, child: &Child, launcher: &Launcher) -> bool {
 }
 
 impl Slot {
-    fn check_for_exit(&mut self, state: DaemonState) -> Result<()> {
+    fn is_nfsdcld(&self) -> bool {
+        self.daemon.name == daemons::NFSDCLD.name
+    }
+
+    /// Call this before a kill. The kernel asks the other daemons again, but waits for ever for an answer that nfsdcld
+    /// owes it. On SIGTERM, nfsdcld gives that answer and exits. On a second one, it would exit at once.
+    fn let_it_answer(&self) {
+        let Some(child) = self.child.as_ref().filter(|_| self.is_nfsdcld()) else { return };
+        child.signal(Signal::SIGTERM);
+        child.signal(Signal::SIGCONT);
+        if !matches!(wait::poll(ANSWER_TIMEOUT, || Ok(child.status())), Ok(Some(_))) {
+            tracing::warn!("nfsdcld has not ended within {} s, so it is killed", ANSWER_TIMEOUT.as_secs());
+        }
+    }
+
+    fn check_for_exit(&mut self, state: &DaemonState) -> Result<()> {
         let name = self.daemon.name;
         if let Some(child) = self.child.take_if(|child| child.status().is_some()) {
             // The daemons exit with 0 on SIGTERM.
@@ -230,7 +258,7 @@ impl Slot {
         Ok(())
     }
 
-    fn schedule_restart(&mut self, cause: anyhow::Error, was_killed: bool, state: DaemonState) -> Result<()> {
+    fn schedule_restart(&mut self, cause: anyhow::Error, was_killed: bool, state: &DaemonState) -> Result<()> {
         let is_excused = was_killed || (self.daemon.keeps_state && state.is_faulty);
         let Some(wait) = self.failures.after(self.start.elapsed(), is_excused) else {
             return Err(with_advice(cause.context(format!("giving up after {FAILURES_TO_GIVE_UP} failures in a row"))));

@@ -88,6 +88,8 @@ pub enum StopReason {
     OtherSettings(String),
     /// Something else stopped the threads. Only their listeners and settings are left.
     StoppedFromOutside,
+    /// The threads have just started without nfsdcld, and would refuse every reclaim.
+    NfsdcldMissed,
     /// The cold start that started the threads has failed.
     FailedStart,
     /// Nothing else holds nfsd's mount, so the threads would end with this process anyway.
@@ -114,6 +116,8 @@ pub enum Event {
     },
     /// A step of the start is done, other than the last.
     StepDone,
+    /// A cold start has started the threads, which did not reach nfsdcld, and it has a try left.
+    NfsdcldMissed,
     /// The daemons run. `is_healthy` is the result of the health check.
     Started {
         is_healthy: bool,
@@ -143,7 +147,7 @@ pub enum Action {
     Reacquire,
     /// Gives `Inspected` or `Failed`.
     Inspect,
-    /// One step of a start. Gives `StepDone`, `Started`, `Failed`, or nothing while it waits.
+    /// One step of a start. Gives `StepDone`, `NfsdcldMissed`, `Started`, `Failed`, or nothing while it waits.
     Start(Progress),
     /// Records this server in the state folder, if that is writable. With `retires`, the previous pod never takes over
     /// again.
@@ -287,6 +291,7 @@ fn verifying(origin: Origin, progress: Option<Progress>, event: Event) -> Next {
         },
         Event::Tick => go_to(progress?, Vec::new()),
         Event::StepDone => go_to(progress?.next()?, Vec::new()),
+        Event::NfsdcldMissed => go_to(cold, vec![Action::StopThreads(StopReason::NfsdcldMissed), Action::EndDaemons]),
         Event::Started { is_healthy: false } | Event::StopRequested(_) if origin == Origin::Predecessor => {
             abandon(origin, progress)
         }
@@ -401,6 +406,7 @@ impl fmt::Display for StopReason {
             Self::Requested => "a signal asked for that",
             Self::OtherSettings(difference) => difference,
             Self::StoppedFromOutside => "something else has stopped them",
+            Self::NfsdcldMissed => "they did not reach nfsdcld in time",
             Self::FailedStart => "their start has failed",
             Self::DaemonFailedAndNoHolder => "a daemon keeps failing, and nothing would keep them for the next serve",
         })

@@ -25,6 +25,8 @@ enum Disturbance {
     Kernel(bool, bool),
     /// Its daemons neither start nor fail.
     DaemonsHang(usize, bool),
+    /// The next start of the threads does not reach nfsdcld.
+    NfsdcldIsLate,
     /// Something else stops the threads. A server that notices sends itself `RestartNeeded`.
     ThreadsStoppedFromOutside,
 }
@@ -52,6 +54,7 @@ struct Node {
     daemons_fail: [bool; 2],
     check_fails: [bool; 2],
     daemons_hang: [bool; 2],
+    nfsdcld_is_late: bool,
     inspection_fails: bool,
     stop_fails: bool,
     state_folder_fails: bool,
@@ -87,6 +90,7 @@ impl Node {
             Disturbance::OtherSettings(differ) => self.settings_differ = differ,
             Disturbance::Kernel(inspects, stops) => (self.inspection_fails, self.stop_fails) = (!inspects, !stops),
             Disturbance::DaemonsHang(id, hang) => self.daemons_hang[id] = hang,
+            Disturbance::NfsdcldIsLate => self.nfsdcld_is_late = true,
             Disturbance::ThreadsStoppedFromOutside => self.threads_run = false,
         }
         for (id, process) in self.processes.iter().enumerate() {
@@ -179,6 +183,9 @@ impl Node {
                 match step {
                     Step::Daemons if self.daemons_hang[id] => process.events.retain(|it| *it != Event::PredecessorGone),
                     Step::Daemons if self.daemons_fail[id] => process.fail(),
+                    Step::Threads if is_cold && std::mem::take(&mut self.nfsdcld_is_late) => {
+                        process.events.push_front(Event::NfsdcldMissed)
+                    }
                     Step::Check => process.events.push_back(Event::Started { is_healthy: !self.check_fails[id] }),
                     _ => process.events.push_back(Event::StepDone),
                 }
@@ -259,6 +266,7 @@ fn disturbance() -> impl Strategy<Value = Disturbance> {
         1 => any::<bool>().prop_map(Disturbance::OtherSettings),
         3 => (prop::bool::weighted(0.7), any::<bool>()).prop_map(|(inspects, stops)| Disturbance::Kernel(inspects, stops)),
         1 => (id(), any::<bool>()).prop_map(|(id, hang)| Disturbance::DaemonsHang(id, hang)),
+        2 => Just(Disturbance::NfsdcldIsLate),
         1 => Just(Disturbance::ThreadsStoppedFromOutside),
     ]
 }

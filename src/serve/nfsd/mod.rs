@@ -4,5 +4,6 @@ pub mod figures;
 pub mod kernel_changes;
 pub mod left_locks;
 pub mod leftover_groups;
+pub mod stuck_questions;
 pub mod thread_pool;
 pub mod threads;

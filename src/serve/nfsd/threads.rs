@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::kernel_changes::{GRACE, KernelChanges, LEASE, LOCKD_GRACE, VERSIONS};
 use crate::adapters::lockd;
-use crate::adapters::nfsd::{Control, caches};
+use crate::adapters::nfsd::{Control, caches, cld_pipe};
 use crate::adapters::rpc::Protocol;
 use crate::host::{Host, sysctl};
 use crate::problem::Cure;
@@ -169,7 +169,7 @@ pub fn adopt(host: &Host, control: &Control, config: &Config, name: Option<&str>
 /// Stops the threads, closes any listeners of a failed start, releases the exported disks, and undoes `changes`.
 pub fn stop(host: &Host, control: &Control, changes: &KernelChanges) -> Result<()> {
     if control.is_serving()? {
-        control.stop_threads()?;
+        cld_pipe::stop_threads(host, control)?;
     }
     caches::flush(host)?;
     changes.undo_all(host, control)

@@ -2,7 +2,9 @@
 
 pub mod grace_period;
 pub mod late_disks;
+pub mod lost_questions;
 mod monitoring;
 pub mod moves;
 mod reclaim;
 mod start_number;
+mod temporary_nfsdcld;

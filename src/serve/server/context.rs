@@ -48,6 +48,8 @@ pub struct Server<'a> {
     pub kernel_changes: KernelChanges,
     /// Set from when this `serve` serves until its record is written or queued.
     pub due_record: Option<DueRecord>,
+    /// The cold starts in a row at which the kernel did not reach nfsdcld.
+    pub untracked_starts: u32,
     /// Why the last action failed.
     pub error: Option<anyhow::Error>,
 
@@ -85,6 +87,7 @@ impl<'a> Server<'a> {
             ownership: None,
             kernel_changes: KernelChanges::default(),
             due_record: None,
+            untracked_starts: 0,
             error: None,
             predecessor: None,
             successor_role: None,

@@ -117,11 +117,12 @@ impl EventLoop<'_> {
                 let inspected = inspect::threads(server)?;
                 self.queue_after_interruptions(inspected);
             }
-            Action::Start(progress) => {
-                if let Some(outcome) = start::step(server, progress, self.last_change.elapsed())? {
-                    self.queue_after_interruptions(outcome);
-                }
-            }
+            Action::Start(progress) => match start::step(server, progress, self.last_change.elapsed())? {
+                // No stop request may come first, and leave those threads to linger.
+                Some(Event::NfsdcldMissed) => self.events.push_front(Event::NfsdcldMissed),
+                Some(outcome) => self.queue_after_interruptions(outcome),
+                None => {}
+            },
             Action::WriteRecord { retires } => {
                 let is_still_due = server.due_record.is_some_and(|earlier| earlier.retires);
                 server.due_record = Some(DueRecord { retires: retires || is_still_due });
@@ -145,6 +146,8 @@ impl EventLoop<'_> {
             }
             Action::TellSuccessor => {
                 server.successors.send_yielded();
+                // The wait for nfsdcld to end is not taken from the successor's time.
+                self.since = Instant::now();
                 crash::point();
             }
             Action::EndSuccessor => acquire::end_successor(server),

@@ -21,7 +21,8 @@ use anyhow::Result;
 
 use self::context::Server;
 pub use self::context::Shared;
-use crate::adapters::nfsd;
+use crate::adapters::nfsd::{self, cld_pipe};
+use crate::adapters::serve_socket;
 use crate::host::Host;
 use crate::serve::config::Config;
 use crate::serve::control::inbox::Request;
@@ -68,7 +69,10 @@ pub fn run(
     }
     mount_namespace::enter()?;
     exports.install(host)?;
-    let control = &mount_namespace::mount_nfsd(host)?;
+    // The mount waits while the last unmount of a killed server stops its threads, which may wait for its nfsdcld.
+    let is_alone = serve_socket::socket_names(host).is_ok_and(|all| all.iter().all(|it| *it == shared.socket));
+    let mount_nfsd = || mount_namespace::mount_nfsd(host);
+    let control = &cld_pipe::answering_during(cld_pipe::serial_limit(host, None), || is_alone, mount_nfsd)?;
     let requests = shared.requests.clone();
     let on_mountd_message: MountdListener = Arc::new(move |message| _ = requests.send(Request::MountdLogged(message)));
     let server = Server::new(

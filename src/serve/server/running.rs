@@ -8,8 +8,10 @@ use crate::serve::daemons::supervisor::{DaemonState, Supervisor};
 use crate::serve::daemons::{self, Daemon, Launcher};
 use crate::serve::lifecycle::late_disks::Stage;
 use crate::serve::nfsd::leftover_groups::LeftoverGroups;
+use crate::serve::nfsd::stuck_questions::StuckQuestions;
 use crate::serve::nfsd::thread_pool::ThreadPool;
 use crate::serve::recovery::grace_period::GracePeriod;
+use crate::serve::recovery::lost_questions;
 use crate::serve::recovery::moves::Waker;
 use crate::serve::state::StateFolder;
 
@@ -22,6 +24,7 @@ pub struct Running<'a> {
     pub registry: Registry,
     pub grace_period: GracePeriod<'a>,
     pub late_disks: Stage,
+    pub stuck_questions: StuckQuestions,
     pub waker: Option<Waker>,
     pub leftover_groups: Option<LeftoverGroups>,
     /// Ports on which lockd may have listened since before this start.
@@ -38,6 +41,7 @@ impl<'a> Running<'a> {
             registry: Registry::default(),
             grace_period: GracePeriod::new(launcher),
             late_disks: Stage::Awaiting,
+            stuck_questions: StuckQuestions::default(),
             waker: None,
             leftover_groups: None,
             earlier_lockd_ports: Vec::new(),
@@ -54,20 +58,18 @@ impl<'a> Running<'a> {
     }
 
     /// Starts the daemons, and returns whether they are ready. It does not wait for those that `is_optional` matches.
-    pub fn start_daemons(&mut self, state: &StateFolder, is_optional: impl Fn(&Daemon) -> bool) -> Result<bool> {
-        let daemon_state = DaemonState { folder: &state.daemon_folder(), is_faulty: state.has_fault() };
-        self.supervisor.advance_start(daemon_state, is_optional)
+    pub fn start_daemons(&mut self, state: &mut StateFolder, is_optional: impl Fn(&Daemon) -> bool) -> Result<bool> {
+        self.supervisor.advance_start(&mut daemon_state(self.launcher, state), is_optional)
     }
 
     /// Restarts the daemons that have exited, and returns the names of those that are up again.
-    pub fn restart_exited(&mut self, state: &StateFolder) -> Result<Vec<&'static str>> {
-        self.supervisor.restart_exited(DaemonState { folder: &state.daemon_folder(), is_faulty: state.has_fault() })
+    pub fn restart_exited(&mut self, state: &mut StateFolder) -> Result<Vec<&'static str>> {
+        self.supervisor.restart_exited(&mut daemon_state(self.launcher, state))
     }
 
     /// Restarts the daemons that were ended on purpose, and waits for those that `is_selected` matches.
-    pub fn restart(&mut self, state: &StateFolder, is_selected: impl Fn(&Daemon) -> bool) -> Result<()> {
-        let daemon_state = DaemonState { folder: &state.daemon_folder(), is_faulty: state.has_fault() };
-        self.supervisor.start(daemon_state, |daemon| !is_selected(daemon))
+    pub fn restart(&mut self, state: &mut StateFolder, is_selected: impl Fn(&Daemon) -> bool) -> Result<()> {
+        self.supervisor.start(&mut daemon_state(self.launcher, state), |daemon| !is_selected(daemon))
     }
 
     /// Whether the services answer and are registered.
@@ -88,8 +90,17 @@ impl<'a> Running<'a> {
         self.grace_period.abandon();
         self.waker.take().into_iter().for_each(Waker::finish);
         // End statd first: a stopping lockd tells it to forget its clients, and the next start would then notify
-        // nobody.
-        self.supervisor.end(|daemon| [daemons::STATD.name, daemons::MOUNTD.name].contains(&daemon.name));
+        // nobody. End nfsdcld too, since the stop answers in its place and could not if it hung.
+        let ended = [&daemons::STATD, &daemons::MOUNTD, &daemons::NFSDCLD];
+        self.supervisor.end(|daemon| ended.iter().any(|it| it.name == daemon.name));
         self.supervisor.thaw();
+    }
+}
+
+fn daemon_state<'a>(launcher: Launcher<'a>, state: &'a mut StateFolder) -> DaemonState<'a> {
+    DaemonState {
+        folder: state.daemon_folder(),
+        is_faulty: state.has_fault(),
+        before_nfsdcld: Box::new(move || lost_questions::make_up_for(&launcher, state)),
     }
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::Signal;
 
 use super::context::Server;
 use super::running::Running;
 use super::supervise;
 use crate::adapters::lockd;
-use crate::adapters::nfsd::{other_daemons, tracking};
+use crate::adapters::nfsd::{cld_pipe, other_daemons, tracking};
 use crate::crash;
-use crate::serve::daemons::Launcher;
 use crate::serve::daemons::registry::Registry;
+use crate::serve::daemons::{self, Launcher};
 use crate::serve::lifecycle::late_disks::LONGEST_WAIT;
 use crate::serve::lifecycle::{Event, Progress, StartMode, Step};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
@@ -20,10 +21,12 @@ use crate::serve::nfsd::thread_pool::ThreadPool;
 use crate::serve::nfsd::threads;
 use crate::serve::recovery::moves::{Waker, nfs40};
 use crate::serve::state::{Record, StateFolder};
+use crate::serve::sys::children::Child;
 use crate::serve::sys::{clock, mount_namespace, wait};
 
 /// How long a successor gives its services to answer. It must be done before its predecessor gives up on it.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(15);
+const COLD_START_TRIES: u32 = 3;
 
 /// Returns `None` if the step has to wait, and is to be tried again. It has been under way for `waited`.
 pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Duration) -> Result<Option<Event>> {
@@ -43,14 +46,18 @@ pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Dura
                 return Ok(None);
             }
         }
-        Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes, server.exports.late_disks())?,
-        Step::CallClients => {
-            call_clients(running, state)?;
-            if mode == StartMode::Cold {
-                let untracked = tracking::tracking_problem(host, mount_namespace::PIPES.as_ref()).unwrap_or_default();
-                untracked.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Step::Threads if mode == StartMode::Cold => {
+            // No request is served without mountd. A kernel that has missed nfsdcld refuses reclaims, and a client that
+            // is refused once has lost its locks.
+            signal_mountd(running, Signal::SIGSTOP);
+            start_threads(running, mode, state, &mut server.kernel_changes, server.exports.late_disks())?;
+            if must_start_again(running, &mut server.untracked_starts) {
+                return Ok(Some(Event::NfsdcldMissed));
             }
+            signal_mountd(running, Signal::SIGCONT);
         }
+        Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes, None)?,
+        Step::CallClients => call_clients(running, state)?,
         Step::Check => return Ok(check(server, waited)),
     }
     crash::point();
@@ -67,6 +74,29 @@ fn record_clients(running: &mut Running, state: &mut StateFolder) -> Result<()> 
         tracing::warn!("NFSv4.0 clients that opened no file since the last cold start may lose their locks: {error:#}");
     }
     running.grace_period.retire_lock_holders(state)
+}
+
+fn signal_mountd(running: &Running, signal: Signal) {
+    running.supervisor.child(&daemons::MOUNTD).into_iter().for_each(|mountd| mountd.signal(signal));
+}
+
+fn has_ended(nfsdcld: Option<&Child>) -> bool {
+    nfsdcld.is_none_or(|child| child.status().is_some())
+}
+
+/// The kernel reads who may reclaim only as its threads start, and waits one second for nfsdcld. If it misses that, the
+/// records stay as they are for the next try. After the last try, serving without them is better than not serving.
+fn must_start_again(running: &Running, untracked_starts: &mut u32) -> bool {
+    let Launcher { host, config, .. } = running.launcher;
+    let problem = tracking::tracking_problem(host, mount_namespace::PIPES.as_ref()).unwrap_or_default();
+    let is_missed = problem.is_some() || has_ended(running.supervisor.child(&daemons::NFSDCLD));
+    *untracked_starts += 1;
+    if is_missed && config.has_v4() && *untracked_starts < COLD_START_TRIES {
+        return true;
+    }
+    *untracked_starts = 0;
+    problem.iter().for_each(|warning| tracing::warn!("{warning}"));
+    false
 }
 
 /// A cold start records in `changes` the kernel settings that it is about to change.
@@ -90,7 +120,10 @@ fn start_threads(
                 tracing::info!("if clients have locks to reclaim, the grace period waits up to {seconds} s for {late}");
             }
             state.write(KernelChanges::FILE, changes);
-            threads::start(host, control, config, changes, state.server_name().context("the server has no name")?)?;
+            let name = state.server_name().context("the server has no name")?;
+            let (nfsdcld, limit) = (running.supervisor.child(&daemons::NFSDCLD), cld_pipe::serial_limit(host, None));
+            let start = || threads::start(host, control, config, changes, name);
+            cld_pipe::answering_during(limit, || has_ended(nfsdcld), start)?;
         }
         StartMode::Adopt => {
             threads::adopt(host, control, config, state.server_name())?;

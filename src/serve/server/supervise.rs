@@ -25,7 +25,7 @@ pub fn time_until_next_work(server: &Server) -> Duration {
 /// Runs the periodic work that is due.
 pub fn turn(server: &mut Server) -> Option<Event> {
     let Launcher { control, .. } = server.launcher;
-    match server.running.as_mut()?.restart_exited(&server.state) {
+    match server.running.as_mut()?.restart_exited(&mut server.state) {
         Ok(replaced) => {
             for name in replaced {
                 server.shared.status.send_modify(|status| *status.restarts.entry(name).or_default() += 1);
@@ -84,6 +84,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
     running.thread_pool.iter().for_each(|pool| pool.note_health_check(findings.nfsd_is_silent(), a_disk_hangs));
     let last_figures = server.shared.status.borrow().figures.clone();
     let figures = Figures::read(host, control).unwrap_or_else(|_| last_figures.clone());
+    faults.extend(running.stuck_questions.fault(host, control, figures.clients));
     if is_full || figures.may_have_had_requests_since(&last_figures) {
         count_traffic(server);
     }
@@ -118,7 +119,7 @@ fn check_state_folder(server: &mut Server) {
         running.supervisor.end(|daemon| daemon.keeps_state);
         server.state.move_daemons(server.launcher.host);
         // If one fails, the supervisor goes on trying.
-        running.restart(&server.state, |_| false).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        running.restart(&mut server.state, |_| false).unwrap_or_else(|error| tracing::warn!("{error:#}"));
     }
 }
 

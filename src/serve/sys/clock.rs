@@ -14,6 +14,9 @@ pub const SERVICE_CALLS: Duration = Duration::from_secs(9);
 pub const CLIENT_LIST: Duration = Duration::from_secs(2);
 /// The look at whether requests wait for a thread.
 pub const THREAD_POOL: Duration = Duration::from_millis(500);
+/// The search for a question to nfsdcld that stays unanswered, if there are NFSv4 clients. One that comes or goes also
+/// starts a search.
+pub const STUCK_QUESTIONS: Duration = Duration::from_secs(60);
 
 // These run only while something is under way.
 
@@ -37,5 +40,7 @@ pub const RETURNING_CLIENTS: Duration = Duration::from_millis(500);
 pub const TICKLE: Duration = Duration::from_millis(100);
 /// The look for the kernel's questions about groups, just after a start without `--manage-gids`.
 pub const LEFTOVER_GROUPS: Duration = Duration::from_millis(100);
-/// `nfsprep-linger`'s look at whether a `serve` owns the server.
+/// A holder's look for threads, while there is no `serve` and nothing lingers.
+pub const HOLDER: Duration = Duration::from_secs(2);
+/// A holder's look at whether a `serve` owns the server, and at the kernel's questions to nfsdcld, while the kernel lingers.
 pub const LINGER: Duration = Duration::from_millis(250);

@@ -4,6 +4,7 @@
 use anyhow::Result;
 use caps::Capability;
 
+use super::unmounts::Unmounts;
 use crate::adapters::nfsd::{Control, HeldMount};
 use crate::host::{Host, preflight};
 use crate::stop::Stop;
@@ -11,7 +12,8 @@ use crate::stop::Stop;
 pub async fn hold(stop: &Stop) -> Result<()> {
     preflight::require(&[Capability::CAP_SYS_ADMIN])?;
     let host = &Host::resident(stop)?;
-    let _held = HeldMount::new(host, Control::detached(host)?)?;
+    let held = HeldMount::new(host, Control::detached(host)?)?;
+    let _unmounts = Unmounts::let_pass(&held.control);
     tracing::info!("holding nfsd's mount, so that the kernel serves on while serve restarts");
     stop.requested().await;
     Ok(())

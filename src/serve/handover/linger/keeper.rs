@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::{SigSet, Signal};
 use sd_notify::NotifyState;
 
-use crate::adapters::nfsd::{Control, HeldMount, orphans};
+use super::unmounts::Unmounts;
+use crate::adapters::nfsd::{self, Control, HeldMount, orphans};
 use crate::adapters::systemd::notify;
 use crate::host::Host;
 use crate::serve::nfsd::kernel_changes::KernelChanges;
@@ -44,6 +45,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
     std::thread::Builder::new().spawn(move || signals.wait().map(|_| on_a_signal.send(Wake::Terminated)))?;
     let host = &Host::resident(&Stop::never())?;
     let held = Arc::new(HeldMount::new(host, Control::detached(host)?)?);
+    let _unmounts = Unmounts::let_pass(&held.control);
     notify::send(&[NotifyState::Ready]);
 
     loop {
@@ -71,7 +73,8 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
 
 /// Returns false if a `serve` has just taken the ownership lock.
 fn stop_threads(host: &Host, control: &Control, changes: &KernelChanges) -> Result<bool> {
-    if orphans::server_is_alive(host)? {
+    // At a shutdown, D-Bus has ended by now and systemd cannot be asked. A server still shows by its mountd.
+    if orphans::server_is_alive(host).or_else(|_| nfsd::server_daemon(host).map(|daemon| daemon.is_some()))? {
         // An NFS server other than nfsprep has adopted the threads.
         return Ok(!control.has_owner()?);
     }

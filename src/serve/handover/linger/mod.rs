@@ -4,6 +4,7 @@
 
 pub mod holder;
 pub mod keeper;
+pub mod unmounts;
 
 use std::fs::File;
 use std::os::fd::AsRawFd;

@@ -3,7 +3,7 @@
 use super::disks::{Disks, with_block_devices};
 use crate::serve::*;
 
-fn put_frozen(site: &Site, names: &[&str]) {
+pub fn put_frozen(site: &Site, names: &[&str]) {
     for name in names {
         let frozen = std::fs::read(xtask::workspace().join("tests/fixtures/state-1").join(name)).unwrap();
         site.guest.put(&format!("/srv/state/{name}"), frozen);
