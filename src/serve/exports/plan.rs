@@ -28,7 +28,8 @@ pub enum Step {
     Unmount(Slot),
     MakeFolder(PathBuf),
     Mount(Slot, Content),
-    /// mountd looks at every export to find one, so it may be stuck on a hung disk.
+    /// mountd looks at every export to find one, so it may be stuck on a hung disk. It also enters the top of the tree
+    /// once, at its start, and sees no later mount or unmount there.
     ReplaceMountd,
     /// Gets an answer to the clients that mountd has left without one.
     WakeWaitingClients,
@@ -48,6 +49,7 @@ pub struct Applied {
     caches_are_stale: bool,
     clients_have_changed: bool,
     a_wait_has_ended: bool,
+    the_top_has_changed: bool,
 }
 
 /// The disks that need more than an unmount, by the paths that they were served at.
@@ -89,18 +91,21 @@ impl Applied {
                     .iter()
                     .for_each(|it| _ = self.mounts.remove(it));
                 self.caches_are_stale = true;
+                self.the_top_has_changed |= slot.path == Path::new("/");
             }
             Step::Mount(slot, content) => {
                 self.mounts.insert(slot.clone(), content.clone());
                 self.caches_are_stale = true;
+                self.the_top_has_changed |= slot.path == Path::new("/");
             }
+            Step::ReplaceMountd => self.the_top_has_changed = false,
             Step::MakeFolder(path) => _ = self.folders.insert(path.clone()),
             Step::WakeWaitingClients => self.a_wait_has_ended = false,
             Step::FlushCaches { clients } => {
                 self.caches_are_stale = false;
                 self.clients_have_changed &= !clients;
             }
-            Step::AwaitMountd | Step::ForgetHandles | Step::LookAgain | Step::DropLocks(_) | Step::ReplaceMountd => {}
+            Step::AwaitMountd | Step::ForgetHandles | Step::LookAgain | Step::DropLocks(_) => {}
         }
     }
 
@@ -237,6 +242,9 @@ impl<'a> Planner<'a> {
     }
 
     fn publish(&mut self, changes: &MountChanges) {
+        if self.after.the_top_has_changed {
+            self.add(Step::ReplaceMountd);
+        }
         self.write_table(|_, listing| Some(listing.offer));
         if !self.after.caches_are_stale && !self.after.a_wait_has_ended {
             return;

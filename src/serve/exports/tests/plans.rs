@@ -52,6 +52,17 @@ fn nothing_is_flushed_while_mountd_may_be_stuck_on_a_silent_disk() {
 }
 
 #[test]
+fn mountd_is_replaced_when_the_top_of_the_tree_is_mounted_or_unmounted() {
+    let mut node = Node::default();
+    node.export("/a 10.0.0.1").follow();
+    for (text, last_change) in [("/ 10.0.0.1", "mount(/ Folder)"), ("/a 10.0.0.1", "mount(/a Folder)")] {
+        let steps = node.export(text).follow();
+        assert!(steps.contains(&format!(" {last_change} ReplaceMountd table(")), "{steps}");
+    }
+    assert_eq!(node.follow(), "");
+}
+
+#[test]
 fn an_inner_disk_is_closed_while_it_is_mounted_on_its_cover() {
     let mut node = Node::default();
     node.export("/a 10.0.0.1(crossmnt)").follow();

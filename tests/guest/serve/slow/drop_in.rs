@@ -69,6 +69,12 @@ fn with_an_export_root_nfs3_clients_mount_the_root() {
     site.round_trip("vers=3", "/", "/srv/share");
     site.round_trip("vers=4.2", "/", "/srv/share");
     site.client("showmount -e --no-headers 10.9.0.1").is("/ client");
+
+    site.sh("echo '/sub client(rw)' >/srv/exports").ok();
+    site.guest.wait_until("showmount -e --no-headers 10.9.0.1 | grep /sub");
+    site.round_trip("vers=3", "/sub", "/srv/share/sub");
+    site.round_trip("vers=4.2", "/sub", "/srv/share/sub");
+    site.is_refused("vers=3", "/");
 }
 
 #[test]
