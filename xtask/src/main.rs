@@ -36,14 +36,16 @@ enum Task {
         #[arg(long)]
         binary: Option<PathBuf>,
     },
-    /// Break a guest at random under watch, while a client writes
+    /// Break a guest at random, while its clients work
     Soak {
+        #[arg(default_value = "node")]
+        kind: soak::Kind,
         /// Chooses the faults
         #[arg(long, default_value_t = 1)]
         seed: u64,
         #[arg(long, default_value_t = 20)]
         minutes: u32,
-        /// With hold the server is serve, and otherwise the stand-in for the third-party image
+        /// For node: with hold the server is serve, and otherwise the stand-in for the third-party image
         #[arg(long, default_value = "hold", value_parser = ["hold", "host", "transient"])]
         nfsd_mount: String,
     },
@@ -69,7 +71,10 @@ fn main() -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Test { all, filter } => suite::run(all, &filter)?,
         Task::Bench { parts, binary } => bench::run(&parts, binary)?,
-        Task::Soak { seed, minutes, nfsd_mount } => soak::run(seed, nfsd_mount, Duration::from_secs(60) * minutes),
+        Task::Soak { kind, seed, minutes, nfsd_mount } => match kind {
+            soak::Kind::Node => soak::node::run(seed, nfsd_mount, Duration::from_secs(60) * minutes),
+            soak::Kind::Locks => soak::locks::run(seed, Duration::from_secs(60) * minutes),
+        },
         Task::Dist => println!("The release is in {}", Dist::build()?.folder.display()),
         Task::Guest { image, script, files } => return run_in_guest(image, &script, &files),
         Task::Images { images } => images.into_iter().try_for_each(|image| image.build().map(drop))?,

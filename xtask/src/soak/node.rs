@@ -1,5 +1,4 @@
-//! `cargo xtask soak`: breaks a guest at random under `watch`, while a client writes. This plays the kubelet:
-//! it starts the containers again, and leaves every repair to nfsprep.
+//! A node under `watch`, while a client writes. This plays the kubelet, and starts the containers again.
 
 use std::time::{Duration, Instant};
 
@@ -73,7 +72,7 @@ pub fn run(seed: u64, mount_mode: String, length: Duration) {
     let (guest, random) = (Guest::start(Image::Debian12Nfs), fastrand::Rng::with_seed(seed));
     let mut soak = Soak { guest, mount_mode, generation: 0, random };
     soak.guest.put("/lab/config/exports", exports() + "\n");
-    soak.guest.put("/lab/soak-writer", include_str!("../guest/soak-writer"));
+    soak.guest.put("/lab/soak-writer", include_str!("../../guest/soak-writer"));
     soak.guest.sh("mkdir /mnt/soak; touch acknowledged; sync").ok();
     if soak.is_serve() {
         let make = "truncate -s 512M disk; mke2fs -qt ext4 disk; mkdir -m777 /mnt/nfsshare";
