@@ -42,6 +42,10 @@ fn the_disks_the_connections_and_the_kernels_settings_open() {
     site.wait_until_ready(&first);
     site.round_trip("vers=3", "/srv/disks/ext4", "/srv/disks/ext4");
 
+    // The late disk has made the grace period longer than that of the sample.
+    stop(&first);
+    let first = start(&with_block_devices(disks.pod("first")), command);
+
     // It counts only in the boot that it names, and is read by a serve that takes over.
     put_frozen(&site, &["kernel.json"]);
     site.sh(r#"sed -i -E "s/[0-9a-f-]{36}/$(</proc/sys/kernel/random/boot_id)/" /srv/state/kernel.json"#).ok();
@@ -49,8 +53,7 @@ fn the_disks_the_connections_and_the_kernels_settings_open() {
     first.wait_for("handed over");
     stop(&first);
     let grace = "unshare -m sh -c 'mount -t nfsd nfsd /mnt/once; cat /mnt/once/nfsv4gracetime'";
-    // The disk was late at the cold start, which adds 110 s.
-    site.sh(grace).is("120");
+    site.sh(grace).is("10");
     stop(&second);
     site.sh(grace).is("90");
 }
