@@ -97,8 +97,8 @@ impl Node {
     /// Plans until nothing is left, and returns all steps. `after_each` sees what is applied after each of them.
     pub fn follow_with(&mut self, trigger: Trigger, mut after_each: impl FnMut(&Step, &Applied)) -> Vec<Step> {
         let mounts = self.mount_tables();
-        let folders =
-            HashMap::from_iter((0..).zip(FOLDERS).map(|(inode, it)| (it.into(), Self::inspect(it, inode, &mounts))));
+        let numbered = (0..).zip(FOLDERS.into_iter().chain(["/"]));
+        let folders = HashMap::from_iter(numbered.map(|(inode, it)| (it.into(), Self::inspect(it, inode, &mounts))));
         let empty = BareFolder::Present { id: FolderId::default(), newest_change: 0 };
         let bare_folders =
             HashMap::from_iter(FOLDERS.map(|it| (it.into(), *self.bare_folders.get(it).unwrap_or(&empty))));
