@@ -91,6 +91,11 @@ pub fn is_in_the_hosts_network(host: &Host) -> bool {
     is_in_host_pid_namespace(host) && network_of("1") == network_of("thread-self")
 }
 
+/// Whether this is the machine's first network namespace. Only that has this setting.
+pub fn is_in_the_first_network() -> bool {
+    std::path::Path::new("/proc/sys/net/core/netdev_max_backlog").exists()
+}
+
 /// Whether this process runs in no container at all.
 pub fn is_on_a_bare_host(host: &Host) -> bool {
     let root_of = |process: &str| files::identity(format!("/proc/{process}/root")).ok();

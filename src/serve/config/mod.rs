@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::variables::Variables;
 use crate::adapters::nfsd::Versions;
 use crate::adapters::rpc::{NFS_PORT, Protocol};
+use crate::host::preflight;
 use crate::problem::Problem;
 use crate::serve::exports::{Rules, Source};
 use crate::settings::{MAX_THREADS, Settings, VersionChoice};
@@ -41,6 +42,8 @@ pub struct Config {
     pub take_over: bool,
     pub state_dir: PathBuf,
     pub node_name: Option<String>,
+    /// Whether it runs in a Kubernetes pod with a network of its own, which clients find only some time after its start.
+    pub is_behind_a_service: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +122,7 @@ impl Config {
             take_over: own.take_over,
             state_dir: std::path::absolute(&settings.state_dir)?,
             node_name: settings.node_name.clone(),
+            is_behind_a_service: variables.is_set("KUBERNETES_SERVICE_HOST") && !preflight::is_in_the_first_network(),
         };
         if config.versions.has_any(Versions::V2) {
             bail!(Problem::new("serve has no NFS version 2", "Leave it out of --nfs-versions."));

@@ -13,8 +13,6 @@ use crate::serve::exports::{Exports, Wanted, v4_paths};
 const MAX_PATHS: usize = 10;
 /// Reserved for documentation, so only the default route leads there.
 const DEFAULT_ROUTE_PROBE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
-/// Only the machine's first network namespace has this setting.
-const INITIAL_NAMESPACE_SYSCTL: &str = "/proc/sys/net/core/netdev_max_backlog";
 
 pub fn mount_lines(host: &Host, exports: &Exports, config: &Config) -> Vec<String> {
     let server = |export: &Export| {
@@ -30,7 +28,7 @@ pub fn mount_lines(host: &Host, exports: &Exports, config: &Config) -> Vec<Strin
         waits: exports.reason_for_waiting(Path::new(&export.path)).is_some(),
     };
     let mut lines = lines(&exports.wanted, config, &host.name, facts_for);
-    if !preflight::is_in_the_hosts_network(host) && !Path::new(INITIAL_NAMESPACE_SYSCTL).exists() {
+    if !preflight::is_in_the_hosts_network(host) && !preflight::is_in_the_first_network() {
         lines.push(
             "this container has a network of its own, so other machines may not reach that address. They mount that of \
              its host or its Service, and its exports must allow the address that their requests then come from"

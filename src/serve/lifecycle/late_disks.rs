@@ -3,6 +3,9 @@
 //! A client reclaims its locks one after another, so an export that waits holds up its locks on every other export too.
 //! A grace period cannot be made longer once it runs. So a cold start without a disk begins a long one, and cuts that
 //! short when the disk comes. If it does not come, the reclaims on it must fail in time for those behind them.
+//!
+//! A pod's clients can be late in the same way, since its Service leads nowhere for some time after its start. So there
+//! too the period is a long one, and the usual time counts from the first client.
 
 use std::time::Duration;
 
@@ -30,8 +33,10 @@ impl Periods {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
+    /// A cold start, at which no disk has been seen missing yet.
+    Begun,
     Awaiting,
-    /// Every disk has been there since this time.
+    /// The usual periods count from this time.
     Arrived(Duration),
     /// Clients are told that their file handles of the missing disks are stale.
     GivenUp,
@@ -43,6 +48,8 @@ pub struct Look {
     /// Since the start of the threads.
     pub elapsed: Duration,
     pub a_disk_is_missing: bool,
+    /// False while the server's address may not lead to it yet.
+    pub can_be_reached: bool,
     pub grace_period_runs: bool,
 }
 
@@ -61,17 +68,17 @@ impl Stage {
         match self {
             Self::Over => (self, Vec::new()),
             _ if !look.grace_period_runs => (Self::Over, vec![Action::Finish]),
-            Self::Awaiting | Self::Arrived(_) if look.a_disk_is_missing && look.elapsed >= LONGEST_WAIT => {
-                (Self::GivenUp, vec![Action::Refuse])
-            }
-            Self::Awaiting | Self::Arrived(_) if look.a_disk_is_missing => (Self::Awaiting, Vec::new()),
-            Self::Awaiting => (Self::Arrived(look.elapsed), Vec::new()),
+            Self::GivenUp => (self, Vec::new()),
+            _ if look.a_disk_is_missing && look.elapsed >= LONGEST_WAIT => (Self::GivenUp, vec![Action::Refuse]),
+            _ if look.a_disk_is_missing => (Self::Awaiting, Vec::new()),
+            Self::Begun | Self::Awaiting if !look.can_be_reached => (self, Vec::new()),
+            Self::Begun => (Self::Arrived(look.elapsed), Vec::new()),
+            Self::Awaiting => (Self::Arrived(look.elapsed + RETRY_TIME), Vec::new()),
             Self::Arrived(since) => {
                 let periods = [(usual.of_v4, Action::EndV4Period), (usual.of_lockd, Action::EndLockdPeriod)];
-                let over = periods.into_iter().filter(|(period, _)| look.elapsed >= since + RETRY_TIME + *period);
+                let over = periods.into_iter().filter(|(period, _)| look.elapsed >= since + *period);
                 (self, over.map(|(_, action)| action).collect())
             }
-            Self::GivenUp => (self, Vec::new()),
         }
     }
 }
@@ -86,12 +93,20 @@ mod tests {
 
     /// The first second of each action, for a disk that comes at `arrival`, and clients that are done at `reclaimed`.
     fn run(arrival: u64, reclaimed: u64) -> Vec<(Action, u64)> {
-        let (mut stage, mut done) = (Stage::Awaiting, Vec::<(Action, u64)>::new());
+        run_behind_a_service(0, arrival, reclaimed)
+    }
+
+    fn run_behind_a_service(first_client: u64, arrival: u64, reclaimed: u64) -> Vec<(Action, u64)> {
+        let (mut stage, mut done) = (Stage::Begun, Vec::<(Action, u64)>::new());
         for second in 0..=USUAL.lengthened().of_v4.as_secs() {
             let was_ended = done.iter().any(|(action, _)| *action == Action::EndV4Period);
             let grace_period_runs = !was_ended && second < reclaimed.min(USUAL.lengthened().of_v4.as_secs());
-            let look =
-                Look { elapsed: Duration::from_secs(second), a_disk_is_missing: second < arrival, grace_period_runs };
+            let look = Look {
+                elapsed: Duration::from_secs(second),
+                a_disk_is_missing: second < arrival,
+                can_be_reached: second >= first_client,
+                grace_period_runs,
+            };
             let actions;
             (stage, actions) = stage.after(look, USUAL);
             for action in actions {
@@ -109,6 +124,15 @@ mod tests {
         assert_eq!(run(35, 999), [(EndLockdPeriod, 105), (EndV4Period, 145), (Finish, 146)]);
         assert_eq!(run(999, 999), [(Refuse, 90), (Finish, 200)]);
         assert_eq!(run(999, 5), [(Finish, 5)]);
+    }
+
+    #[test]
+    fn behind_a_service_the_usual_periods_count_from_the_first_client() {
+        use Action::*;
+
+        assert_eq!(run_behind_a_service(60, 0, 999), [(EndLockdPeriod, 110), (EndV4Period, 150), (Finish, 151)]);
+        assert_eq!(run_behind_a_service(60, 35, 999), [(EndLockdPeriod, 130), (EndV4Period, 170), (Finish, 171)]);
+        assert_eq!(run_behind_a_service(999, 0, 999), [(Finish, 200)]);
     }
 
     proptest! {

@@ -97,8 +97,8 @@ pub fn difference(control: &Control, config: &Config) -> Result<Option<String>> 
 }
 
 /// What a cold start with these settings will change.
-pub fn plan_changes(host: &Host, control: &Control, config: &Config, a_disk_is_late: bool) -> Result<KernelChanges> {
-    let usual = a_disk_is_late.then(|| usual_grace_periods(host, control, config)).transpose()?;
+pub fn plan_changes(host: &Host, control: &Control, config: &Config, has_long_grace: bool) -> Result<KernelChanges> {
+    let usual = has_long_grace.then(|| usual_grace_periods(host, control, config)).transpose()?;
     let long = usual.map(Periods::lengthened);
     let times = [
         (GRACE, long.map(|long| long.of_v4.min(LONGEST_V4_GRACE)).or(config.grace)),

@@ -4,6 +4,7 @@
 use anyhow::Result;
 
 use crate::adapters::lockd;
+use crate::adapters::tcp_connections::{self, Connection};
 use crate::serve::daemons::Launcher;
 use crate::serve::exports::Exports;
 use crate::serve::lifecycle::late_disks::{Action, LONGEST_WAIT, Look, Stage};
@@ -12,7 +13,7 @@ use crate::serve::nfsd::threads;
 
 /// Returns whether the exports must be applied again. The grace period may be one that an earlier `serve` began.
 pub fn follow(stage: &mut Stage, launcher: &Launcher, changes: &KernelChanges, exports: &mut Exports) -> Result<bool> {
-    let Launcher { host, control, .. } = *launcher;
+    let Launcher { host, control, config, .. } = *launcher;
     if *stage == Stage::Over {
         return Ok(false);
     }
@@ -24,6 +25,8 @@ pub fn follow(stage: &mut Stage, launcher: &Launcher, changes: &KernelChanges, e
     let look = Look {
         elapsed: long.elapsed()?,
         a_disk_is_missing: late.is_some(),
+        can_be_reached: !config.is_behind_a_service
+            || tcp_connections::to_port(host, config.ports.nfs)?.iter().any(Connection::is_in_use),
         grace_period_runs: threads::grace_period_runs(host, control)?,
     };
     let (actions, mut has_changed);

@@ -15,6 +15,8 @@ use crate::serve::handover::linger;
 use crate::serve::lifecycle::{self, Action, Event, State, StopMode};
 use crate::serve::sys::{children, clock};
 
+const TOOK_TOO_LONG: &str = "the start took too long";
+
 /// Returns once the server has stopped or handed over.
 pub fn run(server: Server, inbox: &Receiver<Request>) -> Result<()> {
     let (state, now, events) = (State::Starting, Instant::now(), [Event::Prepared].into());
@@ -56,7 +58,7 @@ impl EventLoop<'_> {
     fn handle(&mut self, event: Event) {
         let made_progress = event == Event::Deadline || self.state == State::Serving;
         if event == Event::Deadline && matches!(self.state, State::Verifying { .. }) {
-            self.server.error = Some(anyhow!("the start took too long"));
+            self.server.error = Some(anyhow!(TOOK_TOO_LONG));
         }
         let (state, actions) = lifecycle::transition(self.state, event);
         let before = std::mem::replace(&mut self.state, state);
@@ -73,7 +75,11 @@ impl EventLoop<'_> {
         }
         let mut actions = VecDeque::from(actions);
         while let Some(action) = actions.pop_front() {
-            if let Err(error) = self.perform(action) {
+            if let Err(mut error) = self.perform(action) {
+                // The step's own timeout may be only a sign of that.
+                if matches!(self.state, State::Verifying { .. }) && self.is_overdue() {
+                    error = error.context(TOOK_TOO_LONG);
+                }
                 if let Some(earlier) = self.server.error.replace(error) {
                     tracing::warn!("{earlier:#}");
                 }

@@ -13,7 +13,7 @@ use crate::adapters::nfsd::{cld_pipe, other_daemons, tracking};
 use crate::crash;
 use crate::serve::daemons::registry::Registry;
 use crate::serve::daemons::{self, Launcher};
-use crate::serve::lifecycle::late_disks::LONGEST_WAIT;
+use crate::serve::lifecycle::late_disks::{LONGEST_WAIT, Stage};
 use crate::serve::lifecycle::{Event, Progress, StartMode, Step};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::nfsd::leftover_groups::LeftoverGroups;
@@ -114,7 +114,9 @@ fn start_threads(
     running.earlier_lockd_ports = [lockd::pins(host)?].into_iter().chain(recorded).collect();
     match mode {
         StartMode::Cold => {
-            *changes = threads::plan_changes(host, control, config, late_disks.is_some())?;
+            let has_long_grace = late_disks.is_some() || config.is_behind_a_service;
+            *changes = threads::plan_changes(host, control, config, has_long_grace)?;
+            running.late_disks = Stage::Begun;
             if let Some(late) = late_disks {
                 let seconds = LONGEST_WAIT.as_secs();
                 tracing::info!("if clients have locks to reclaim, the grace period waits up to {seconds} s for {late}");

@@ -1,4 +1,4 @@
-//! A cold start at which a disk is missing, while clients hold locks on it and on another.
+//! A cold start while clients hold locks, at which a disk is missing or the Service leads nowhere yet.
 
 use super::disks::{Disks, EXPORTS};
 use super::volumes::detach;
@@ -81,4 +81,23 @@ fn a_disk_that_stays_away_costs_only_its_own_locks_and_is_not_waited_for_again()
     site.guest.wait_until("[ -s done ]");
     site.sh("cat done /srv/disks/usb/new").is("0\ntext");
     taken_by_a_rival(&site, "/srv/disks/usb", "first3 first4").is("first3 first4");
+}
+
+#[test]
+fn a_service_that_leads_nowhere_for_longer_than_the_grace_period_costs_no_lock() {
+    let site = Site::new(Image::Debian12Nfs);
+    let arguments = "/mnt/data --allow 10.8.0.0/24 --nfs-versions 4.2 --grace 15 --lease 10";
+    let server = site.serve_in_own_network(|pod| pod, arguments);
+    site.sh("mount -o vers=4.2 10.8.0.1:/mnt/data /mnt/4
+             flock /mnt/4/lock sh -c 'touch locked; exec sleep infinity' >/dev/null 2>&1 &")
+        .ok();
+    site.guest.wait_until("[ -e locked ]");
+    site.sh("iptables -A OUTPUT -d 10.8.0.1 -j DROP").ok();
+    stop(&server);
+    site.sh("ip link delete front || true").ok();
+    let server = site.serve_in_own_network(|pod| pod, arguments);
+    site.sh("sleep 30; iptables -F OUTPUT; echo text | dd of=/mnt/4/new conv=fsync; : >>/srv/share/lock").ok();
+    site.guest.wait_until("grep -E \"POSIX .*:$(stat -c %i /srv/share/lock) \" /proc/locks");
+    site.sh("dmesg | grep -E 'lost [0-9]+ locks|failed to reclaim'").exits(1);
+    server.log().lacks("has lost");
 }
