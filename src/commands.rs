@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::adapters::nfs_mounts::{probe, prober};
 use crate::agent::gate;
-use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Names, Shorthand};
+use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Names, Shorthand, VolumesFlags};
 use crate::doctor::{self, Diagnosis, Question};
 use crate::engine::{Engine, Job};
 use crate::exit::Exit;
@@ -20,7 +20,7 @@ use crate::report::listings::{Evicted, Listing};
 use crate::report::{Mode, Report};
 use crate::settings::{Format, OnFailure, Settings};
 use crate::stop::Stop;
-use crate::{agent, provision, serve, status, watch};
+use crate::{agent, provision, secret, serve, status, watch};
 
 enum Task {
     OnePass(Mode, Vec<Arc<Job>>),
@@ -40,6 +40,10 @@ enum Task {
     ServeDryRun(Box<serve::Config>),
     Hold,
     Provision(provision::Config),
+    ConvertVolumes {
+        folder: PathBuf,
+        dry_run: bool,
+    },
     Clients {
         evict: Option<IpAddr>,
     },
@@ -134,6 +138,7 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
         }
         Command::Hold => Task::Hold,
         Command::Provision(flags) => Task::Provision(provision::Config::new(flags, &cli.settings.provision)?),
+        Command::Volumes(VolumesFlags { folder, dry_run, .. }) => Task::ConvertVolumes { folder, dry_run },
         Command::Health { live } => Task::Health { live },
         Command::Clients { evict } => Task::Clients { evict },
         Command::Exports { forget } => Task::Exports { forget },
@@ -197,6 +202,9 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
             Task::Hold => serve::hold(&Stop::on_signals()?).await.map(|()| Exit::Done),
             Task::Provision(config) => {
                 provision::run(config, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done)
+            }
+            Task::ConvertVolumes { folder, dry_run } => {
+                list(&provision::command::convert(&folder, dry_run)?, settings.output)
             }
             Task::Exports { forget } => list(&serve::client::exports(forget.as_deref())?, settings.output),
             Task::Clients { evict: None } => list(&serve::clients::list()?, settings.output),
@@ -319,7 +327,7 @@ async fn diagnose(examination: impl Future<Output = Diagnosis>, settings: &Setti
 
 /// Ignores a broken pipe, as from `| head`, so that it does not change the exit code.
 fn print(text: &str) -> Result<()> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+    match anstream::stdout().write_all(secret::hide_names(text).as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("writing the report"),
     }

@@ -22,6 +22,7 @@ pub mod problem;
 mod provision;
 pub mod report;
 pub mod resources;
+pub mod secret;
 pub mod serve;
 pub mod settings;
 mod status;

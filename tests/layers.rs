@@ -19,10 +19,11 @@ const LAYERS: [&[&str]; 10] = [
 ];
 
 /// The folders of `src/serve`. Each uses only those before it.
-const FOLDERS_OF_SERVE: [&str; 12] = [
+const FOLDERS_OF_SERVE: [&str; 13] = [
     "sys",
     "lifecycle",
     "exports",
+    "volumes",
     "config",
     "nfsd",
     "daemons",
@@ -143,11 +144,14 @@ fn provision_knows_nothing_of_serve() {
 }
 
 #[test]
-fn only_the_quota_calls_are_unsafe() {
+fn only_the_calls_that_no_crate_wraps_are_unsafe() {
     let mut modules = BTreeMap::new();
     read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
     modules.retain(|_, text| text.contains("unsafe_code"));
-    assert_eq!(Vec::from_iter(modules.keys().map(|module| module.join("::"))), ["host::project_quota"]);
+    assert_eq!(
+        Vec::from_iter(modules.keys().map(|module| module.join("::"))),
+        ["host::ext4", "host::loop_device", "host::project_quota"]
+    );
 }
 
 fn files_in_circles(mut rest: BTreeMap<Module, BTreeSet<Module>>) -> Vec<String> {

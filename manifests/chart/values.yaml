@@ -34,13 +34,15 @@ claims:
   # The ReadWriteOnce claim that has every volume. It outlives the release.
   disk:
     size: 20Gi
-    # Empty means the cluster's default. Sizes hold only on XFS with the mount option prjquota.
+    # Empty means the cluster's default.
     storageClassName: ""
     # A claim of your own in the release's namespace, in place of the two above.
     existingClaim: ""
   # The Service's address, which each volume holds for good. Empty lets Kubernetes choose. It outlives the release too.
   clusterIP: ""
-  # Who may mount. Narrow it to the addresses from which your nodes reach a Service.
+  # Turns the folders of release 0.1.0 into private volumes, before the server starts. Otherwise it does nothing.
+  convert: false
+  # The addresses that may mount a volume whose name they know, such as those from which your nodes reach a Service.
   allow: ["*"]
   # Export options. With root_squash, a pod that is root can neither own nor chown files.
   options: no_root_squash

@@ -1,4 +1,4 @@
-# In the cluster's default class. Patch storageClassName to choose another, best one with XFS and prjquota.
+# In the cluster's default class. Patch storageClassName to choose another.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -33,9 +33,9 @@ spec:
         - name: nfs
           image: nfsprep-server:0.2.0
           command: [/nfsprep]
-          args: [serve, /, --export-root=/volumes, "--nfs-versions=4.1,4.2"]
+          args: [serve, --volumes=/volumes]
           env:
-            # Narrow this to the addresses from which your nodes reach a Service.
+            # A client must also know a volume's name. You can narrow this to the addresses from which nodes reach a Service.
             - {name: NFSPREP_ALLOW, value: "*"}
             - {name: NFSPREP_OPTIONS, value: no_root_squash}
             # A client gives a silent server up after about two leases, and must still find the next in its grace period.
@@ -46,6 +46,7 @@ spec:
           volumeMounts:
             - {name: disk, mountPath: /volumes, subPath: volumes}
             - {name: disk, mountPath: /var/lib/nfs, subPath: state}
+          # Only a privileged container may use loop devices.
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
@@ -83,7 +84,7 @@ spec:
           image: nfsprep-server:0.2.0
           command: [/nfsprep]
           # The kubelet sets this variable to the Service's address. Nodes cannot look a Service's name up.
-          args: [provision, /volumes, --export=/, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
+          args: [provision, /volumes, --private, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
           ports:
             - {name: metrics, containerPort: 12052}
           volumeMounts:
@@ -93,7 +94,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, CHOWN, DAC_OVERRIDE, FOWNER, FSETID]
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           livenessProbe:

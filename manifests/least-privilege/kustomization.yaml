@@ -8,4 +8,7 @@ patches:
   - target: {kind: DaemonSet, name: nfs, labelSelector: app.kubernetes.io/name=nfsprep}
     path: server.yaml
   - target: {kind: StatefulSet, name: "nfsprep-(claims|share)"}
-    path: claims.yaml
+    path: hold.yaml
+  # The server for claims stays privileged, since no other container may use loop devices.
+  - target: {kind: StatefulSet, name: nfsprep-share}
+    path: share.yaml

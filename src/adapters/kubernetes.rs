@@ -92,5 +92,5 @@ pub fn now() -> String {
 
 /// Truncates a message: it can end in a package manager's output, and every watcher of the object gets a copy.
 pub fn shorten(message: &str) -> String {
-    message.chars().take(MAX_MESSAGE_CHARS).collect()
+    crate::secret::hide_names(message).chars().take(MAX_MESSAGE_CHARS).collect()
 }

@@ -43,9 +43,10 @@ fn examples(command: &str) -> Vec<String> {
         "exports" => &["exports", "exports --output json", "exports --forget /srv/usb"],
         "hold" => &["hold", "hold --log-format json"],
         "provision" => &[
-            "provision /srv/volumes --server 192.168.1.10",
+            "provision /srv/volumes --server 192.168.1.10 --private",
             "provision /data --server nas --export /srv/volumes --provisioner nfsprep/nas",
         ],
+        "volumes" => &["volumes /srv/volumes --convert --dry-run", "volumes /srv/volumes --convert"],
         "doctor" => {
             &["doctor client", "doctor --mount /mnt/data --write", "doctor --server nas --export /srv/pi --netboot"]
         }
@@ -74,7 +75,8 @@ fn settings_of(command: &str) -> Vec<String> {
         "health" | "exports" | "clients" => return vec!["output".to_owned()],
         "serve" => of_serve.iter().map(String::as_str).chain(["output"]).collect(),
         "hold" => Vec::new(),
-        "provision" => vec!["provisioner", "listen"],
+        "provision" => vec!["private", "provisioner", "listen"],
+        "volumes" => vec!["output"],
         "status" => [&PASS_SETTINGS[..], &["host-root"]].concat(),
         "revert" => [&PASS_SETTINGS[..], &["host-root", "node-name"]].concat(),
         "check" => all_jobs_but(&[]),
@@ -91,7 +93,9 @@ fn settings_of(command: &str) -> Vec<String> {
 fn heading(command: &str, key: &str) -> String {
     let owners: Vec<_> = jobs::ALL.iter().filter(|job| job.settings.contains(&key)).collect();
     match (command, key, owners.as_slice()) {
-        ("serve", "shares" | "allow" | "options" | "exports-file" | "export-root", _) => "Exports".to_owned(),
+        ("serve", "shares" | "allow" | "options" | "exports-file" | "export-root" | "volumes", _) => {
+            "Exports".to_owned()
+        }
         ("serve", ..) if key != "output" && !COMMON_SETTINGS.contains(&key) => "The server".to_owned(),
         ("watch", "interval" | "listen" | "node-name" | "startup-taint", _) => "Watching".to_owned(),
         (_, "stop-orphans" | "linger", _) => "For load-nfsd".to_owned(),

@@ -88,8 +88,10 @@ pub enum Command {
     },
     /// Keep the kernel serving while the serve of this pod restarts
     Hold,
-    /// Stay resident, and give each Kubernetes claim a folder of its size
+    /// Stay resident, and give each Kubernetes claim a volume of its size
     Provision(ProvisionFlags),
+    /// Work on the volumes that provision has made in a folder
+    Volumes(VolumesFlags),
     /// Say why NFS does not work on this node, on one mount, or from here to a server
     Doctor(Doctor),
     #[command(flatten)]
@@ -119,6 +121,19 @@ pub struct Names {
     /// Jobs or roles; with none, `jobs` of the configuration file or, for check and doctor, those that were applied
     #[arg(value_name = "NAME", value_parser = jobs::name_parser())]
     pub names: Vec<Name>,
+}
+
+#[derive(Debug, Args)]
+pub struct VolumesFlags {
+    /// The folder that has the volumes
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// Turn each volume that is a folder into a private volume; nothing may use them meanwhile
+    #[arg(long, required = true)]
+    pub convert: bool,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Args)]

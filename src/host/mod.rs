@@ -3,8 +3,10 @@
 
 pub mod disks;
 mod enter;
+pub mod ext4;
 pub mod files;
 pub mod kernel_log;
+pub mod loop_device;
 pub mod memo;
 pub mod mounts;
 pub mod new_file;

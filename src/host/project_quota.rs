@@ -1,6 +1,6 @@
 //! Project quotas: a limit on all the files that have one project id, which new files inherit from their folder.
 //!
-//! No crate wraps these calls, so this is the one module with `unsafe`.
+//! No crate wraps these calls, so they are made here.
 
 #![allow(unsafe_code)]
 
@@ -12,6 +12,7 @@ use linux_raw_sys::general::{FS_XFLAG_PROJINHERIT, fsxattr};
 use linux_raw_sys::ioctl::{FS_IOC_FSGETXATTR, FS_IOC_FSSETXATTR};
 use nix::errno::Errno;
 use nix::libc;
+use serde::{Deserialize, Serialize};
 
 // `linux-raw-sys` binds neither <linux/quota.h> nor <linux/dqblk_xfs.h>. `libc` has `dqblk` and its commands, and
 // lacks these four and `fs_quota_stat`.
@@ -40,7 +41,7 @@ pub enum Mode {
 }
 
 /// As a limit, 0 means none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub bytes: u64,
     pub files: u64,

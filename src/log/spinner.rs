@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
+use crate::secret;
+
 static SPINNER: OnceLock<ProgressBar> = OnceLock::new();
 
 /// Shows the spinner until [`stop`]. It appears after 300 ms, so quick runs never show it.
@@ -32,15 +34,13 @@ pub fn stop() {
     SPINNER.get().inspect(|spinner| spinner.finish_and_clear());
 }
 
-/// A stderr that hides the spinner during each write.
+/// A stderr that hides the spinner during each write, which is one whole line.
 pub(super) struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match SPINNER.get() {
-            Some(spinner) => spinner.suspend(|| io::stderr().write(bytes)),
-            None => io::stderr().write(bytes),
-        }
+        let write = || io::stderr().write_all(secret::hide_names(&String::from_utf8_lossy(bytes)).as_bytes());
+        SPINNER.get().map_or_else(write, |spinner| spinner.suspend(write)).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -9,6 +9,7 @@ const TERMINATION_LIMIT: usize = 4096;
 
 /// The kubelet makes this file, so there is none outside a pod.
 pub fn write(message: &str) {
+    let message = crate::secret::hide_names(message);
     let message = &message[..message.floor_char_boundary(TERMINATION_LIMIT)];
     OpenOptions::new()
         .write(true)

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use kube::api::{DeleteParams, GetParams, Patch, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::{Claim, Volume};
@@ -19,6 +20,15 @@ fn volumes() -> Request {
 impl Api {
     /// Reads the volume from the API server, since the watch's cache may be out of date.
     pub async fn volume(&self, name: &str) -> Result<Option<Volume>> {
+        self.get_volume(name).await
+    }
+
+    /// With every field.
+    pub async fn whole_volume(&self, name: &str) -> Result<Option<Value>> {
+        self.get_volume(name).await
+    }
+
+    async fn get_volume<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         match send(&self.0, volumes().get(name, &GetParams::default())?).await {
             Err(error) if is_not_found(&error) => Ok(None),
             reply => Ok(Some(serde_json::from_str(&reply.context("reading the volume")?)?)),
@@ -38,6 +48,19 @@ impl Api {
         patch["metadata"]["resourceVersion"] = json!(seen.resource_version());
         let request = volumes().patch(&seen.name_any(), &patch_params(), &Patch::Merge(patch))?;
         self.send_write(request).await.context("changing the volume")
+    }
+
+    /// Removes the volume that has this UID, although it is bound.
+    pub async fn remove_volume_at_once(&self, name: &str, uid: &str) -> Result<()> {
+        let present = || async { anyhow::Ok(self.volume(name).await?.filter(|it| it.uid().as_deref() == Some(uid))) };
+        if let Some(volume) = present().await? {
+            self.delete_volume(&volume).await?;
+        }
+        // Only after the deletion, or Kubernetes would put its finalizer back.
+        match present().await? {
+            Some(volume) => self.patch_volume(&volume, json!({"metadata": {"finalizers": null}})).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn delete_volume(&self, seen: &Volume) -> Result<()> {

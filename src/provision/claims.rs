@@ -29,14 +29,17 @@ pub async fn reconcile(claim: Arc<Claim>, context: Arc<Context>) -> Result<()> {
     Ok(())
 }
 
-/// Creates the folder before the PersistentVolume, so that no volume ever lacks its folder.
+/// The PersistentVolume comes last, so that none ever lacks its folder or its file.
 async fn provision(claim: &Claim, class: &Class, context: &Context) -> Result<()> {
-    let (config, order) = (&context.shared.config, order::of(claim, class)?);
-    let (name, path, size) = (order.volume(), config.path_of(&order.folder()), &claim.spec.resources.requests.storage);
+    let config = &context.shared.config;
+    let order = order::of(claim, class, config.is_private)?;
+    let name = order.volume();
     if context.volumes.get(&ObjectRef::new(&name)).is_some() {
         return Ok(());
     }
-    let enforcement = context.with_volumes(move |volumes| volumes.make(&order)).await?;
+    let (record, enforcement) = context.with_volumes(move |volumes| volumes.make(&order)).await?;
+    let (path, size) =
+        (config.path_of(&record.mounted_name()), &order::size_of(&record, &claim.spec.resources.requests.storage));
     let size_event = Event::about_the_size(&enforcement, size);
     let volume = json!({
         "apiVersion": "v1",
@@ -58,14 +61,20 @@ async fn provision(claim: &Claim, class: &Class, context: &Context) -> Result<()
     // Send the Event first, since the volume's annotation records that it has been sent.
     context.send_event(claim, size_event).await;
     if context.api.create_volume(&volume).await? {
-        tracing::info!("made {name}, at {}:{}", config.server, path.display());
+        match record.private {
+            Some(_) => tracing::info!("made {name}, for {}", record.order.label()),
+            None => tracing::info!("made {name}, at {}:{}", config.server, path.display()),
+        }
     }
     Ok(())
 }
 
 /// Updates the claim's capacity last, so that an interrupted expansion is retried.
 async fn grow(claim: &Claim, volume: &Volume, seen: ObservedVolume, context: &Context) -> Result<()> {
-    let size = &claim.spec.resources.requests.storage;
+    let (asked, given) = (&claim.spec.resources.requests.storage, &volume.spec.capacity.storage);
+    // A private volume may be larger than was asked for. Whoever may edit a PersistentVolume could also ask for more.
+    let size =
+        if context.shared.config.is_private && order::bytes(given)? > order::bytes(asked)? { given } else { asked };
     let bytes = order::bytes(size)?;
     if bytes <= order::bytes(&claim.status.capacity.storage)? {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::problem::Problem;
 use crate::settings::{ProvisionFlags, ProvisionSettings};
@@ -17,6 +17,7 @@ pub struct Config {
     /// The NFS path at which clients mount `folder`.
     pub export: PathBuf,
     pub provisioner: String,
+    pub is_private: bool,
 }
 
 impl Config {
@@ -26,9 +27,14 @@ impl Config {
             "provision needs the NFS server's address, to put into each volume",
             "Give --server an address or a name that every node can reach.",
         ))?;
-        let export = flags.export.or(settings.export.clone()).unwrap_or(flags.folder.clone());
+        let usual_export = if settings.private { "/".into() } else { flags.folder.clone() };
+        let export = flags.export.or(settings.export.clone()).unwrap_or(usual_export);
+        ensure!(
+            !settings.private || export == Path::new("/"),
+            Problem::new("clients mount each private volume right under /", "Leave out --export.")
+        );
         let provisioner = settings.provisioner.clone().unwrap_or(DEFAULT_PROVISIONER.to_owned());
-        Ok(Self { folder: flags.folder, server, export, provisioner })
+        Ok(Self { folder: flags.folder, server, export, provisioner, is_private: settings.private })
     }
 
     pub fn path_of(&self, folder: &str) -> PathBuf {
@@ -58,8 +64,13 @@ mod tests {
             ("/srv", "/srvx/a", None),
             ("/", "", None),
         ] {
-            let config =
-                Config { folder: "/".into(), server: "a".into(), export: export.into(), provisioner: "a".into() };
+            let config = Config {
+                folder: "/".into(),
+                server: "a".into(),
+                export: export.into(),
+                provisioner: "a".into(),
+                is_private: false,
+            };
             assert_eq!(config.folder_at(path), expected, "{path}");
         }
     }

@@ -13,7 +13,8 @@ use super::events::{Event, Events};
 use super::objects::{Claim, Class, PROVISIONED_BY, Volume, annotation};
 use super::status::Status;
 use crate::adapters::kubernetes::is_conflict;
-use crate::adapters::volumes::{Disk, ObservedVolume, Volumes};
+use crate::adapters::volumes::private::PrivateVolumes;
+use crate::adapters::volumes::{Disk, Folders, ObservedVolume, Volumes};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::stop::Stop;
@@ -31,10 +32,13 @@ impl Shared {
     /// be forged, so the result is untrusted.
     pub fn observed_volume(&self, volume: &Volume) -> Option<ObservedVolume> {
         annotation(&volume.metadata, PROVISIONED_BY).filter(|by| *by == self.config.provisioner)?;
+        let path = &volume.spec.nfs.path;
+        // A folder that has been converted may have been under any export.
+        let folder = if self.config.is_private { path.rsplit('/').next() } else { self.config.folder_at(path) };
         Some(ObservedVolume {
             volume: volume.name_any(),
             volume_uid: volume.uid()?,
-            folder: self.config.folder_at(&volume.spec.nfs.path)?.to_owned(),
+            folder: folder?.to_owned(),
             claim_uid: volume.spec.claim_ref.uid.clone(),
             is_bound: volume.is_bound(),
         })
@@ -62,9 +66,14 @@ pub struct Context {
 impl Context {
     pub async fn with_volumes<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Volumes) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&dyn Volumes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.shared.on_a_thread(|host, disk| work(&Volumes::open(host, disk)?)).await
+        let is_private = self.shared.config.is_private;
+        let open_and_work = move |host: &Host, disk: &Disk| match is_private {
+            true => work(&PrivateVolumes::open(host, disk)?),
+            false => work(&Folders::open(host, disk)?),
+        };
+        self.shared.on_a_thread(open_and_work).await
     }
 
     pub async fn send_event<K: Resource<DynamicType = ()>>(&self, object: &K, event: Event) {

@@ -125,16 +125,19 @@ async fn reconcile_queue<K, Work>(
     results.for_each(|_| ready(())).await;
 }
 
-/// Tidies up after each new disk survey. Requeues every volume when the disk returns or its quota enforcement changes.
+/// Tidies up after each new disk survey. Requeues every volume when the disk returns or its quota enforcement changes,
+/// and otherwise those that something has happened to.
 async fn handle_disk_surveys(context: &Context, volume_queue: &UnboundedSender<ObjectRef<Volume>>) {
     let latest = || context.shared.status.borrow().survey.clone();
     let (mut tidier, mut last) = (Tidier::default(), latest());
     loop {
         let earlier = std::mem::replace(&mut last, latest());
         if let Some(survey) = last.as_ref().filter(|it| !earlier.as_ref().is_some_and(|old| Arc::ptr_eq(it, old))) {
-            if earlier.is_none_or(|earlier| earlier.enforcement != survey.enforcement) {
-                context.volumes.state().iter().for_each(|volume| drop(volume_queue.send(ObjectRef::from_obj(volume))));
-            }
+            let names = match earlier.filter(|earlier| earlier.enforcement == survey.enforcement) {
+                Some(earlier) => survey.worse_off_than_in(&earlier),
+                None => context.volumes.state().iter().map(|volume| volume.name_any()).collect(),
+            };
+            names.iter().for_each(|name| drop(volume_queue.send(ObjectRef::new(name))));
             tidier.tidy(survey, context).await;
         }
         context.shared.events.expire_sent();

@@ -50,7 +50,7 @@ fn register_claims(registry: &mut Registry, survey: &Survey) {
     let gauges: [(&str, &str, Value); 4] = [
         ("size_bytes", "The size that was claimed", |it| Some(it.record.order.bytes)),
         ("used_bytes", "What the claim's files take, where the disk counts that", |it| Some(it.used?.bytes)),
-        ("max_files", "How many files the claim may have", |it| Some(it.record.order.limit().files).filter(|&n| n > 0)),
+        ("max_files", "How many files the claim may have", |it| it.max_files),
         ("files", "How many it has, where the disk counts them", |it| Some(it.used?.files)),
     ];
     for (name, help, value) in gauges {

@@ -33,6 +33,15 @@ impl Event {
         let shortfall = enforcement.shortfall().map(|problem| problem.to_string()).unwrap_or_default();
         match enforcement {
             Enforcement::Full => Self::normal("SizeEnforced", format!("the size of {size} is enforced")),
+            Enforcement::Private { is_reserved: true } => {
+                Self::normal("SizeEnforced", format!("the size of {size} is enforced, and its room is reserved"))
+            }
+            Enforcement::Private { is_reserved: false } => Self::normal(
+                "SizeEnforced",
+                format!(
+                    "the size of {size} is enforced. No room is reserved, so the volume waits while the disk is full"
+                ),
+            ),
             Enforcement::Ignored => {
                 Self::normal("SizeIgnored", "the volume has no limit, since its class has `sizes: ignored`".to_owned())
             }

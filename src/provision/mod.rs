@@ -1,9 +1,11 @@
-//! `nfsprep provision`: a folder and a plain `nfs:` PersistentVolume for each Kubernetes claim of its classes.
+//! `nfsprep provision`: a folder or a private volume, and a plain `nfs:` PersistentVolume, for each Kubernetes
+//! claim of its classes.
 //!
 //! It is independent of `serve`, and keeps no state other than the folders and the API server's objects.
 
 mod api;
 mod claims;
+pub mod command;
 mod config;
 mod context;
 mod controller;
@@ -11,6 +13,7 @@ mod endpoints;
 mod events;
 mod objects;
 mod order;
+mod republish;
 mod status;
 mod tidy;
 mod volumes;
@@ -27,8 +30,10 @@ pub use self::config::Config;
 use self::context::Shared;
 use self::events::Events;
 use self::status::Status;
+use crate::adapters::volumes::private::MKE2FS;
 use crate::adapters::volumes::{Disk, Survey};
 use crate::adapters::{http, kubernetes};
+use crate::host::Host;
 use crate::problem::{Cure, Problem};
 use crate::settings::Settings;
 use crate::stop::Stop;
@@ -40,6 +45,9 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(3);
 /// Every step is idempotent, so a stop does not wait for work in progress.
 pub async fn run(config: Config, settings: &Settings, stop: &Stop) -> Result<()> {
     load_kube_config().await?;
+    if config.is_private {
+        MKE2FS.find(&Host::resident(stop)?)?;
+    }
     let status = watch::Sender::new(Status::new());
     if let Some(address) = settings.listen {
         http::start(address, status.subscribe(), settings.listen_may_be_shared)?;

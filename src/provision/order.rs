@@ -4,14 +4,15 @@ use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 
 use super::objects::{Claim, Class};
-use crate::adapters::volumes::{Order, Sizes};
+use crate::adapters::volumes::private::layout;
+use crate::adapters::volumes::{Order, Record, Sizes};
 use crate::input::shorten;
 use crate::problem::Problem;
 
 const DAY: u64 = 24 * 3600;
 const MAX_KEEP_DELETED: u64 = 3650 * DAY;
 
-pub fn of(claim: &Claim, class: &Class) -> Result<Order> {
+pub fn of(claim: &Claim, class: &Class, is_private: bool) -> Result<Order> {
     let spec = &claim.spec;
     let refusals = [
         (spec.volume_mode == "Block", "an NFS volume is a folder, and no block device", "volumeMode: Block"),
@@ -31,25 +32,36 @@ pub fn of(claim: &Claim, class: &Class) -> Result<Order> {
         claim: claim.name_any(),
         claim_uid: claim.uid().unwrap_or_default(),
         bytes: bytes(&spec.resources.requests.storage)?,
-        sizes: Sizes::BestEffort,
+        sizes: if is_private { Sizes::Enforced } else { Sizes::BestEffort },
         uid: 0,
         gid: 0,
         mode: 0o777,
         keep_deleted_seconds: 7 * DAY,
     };
     for (key, value) in &class.parameters {
-        take_parameter(&mut order, key, value).map_err(|rule| {
+        take_parameter(&mut order, key, value, is_private).map_err(|rule| {
             Problem::new(
                 format!("the StorageClass {} has `{}: {}`", class.name_any(), shorten(key), shorten(value)),
                 format!("{rule}. A class cannot be edited, so delete it and make it again; its volumes stay."),
             )
         })?;
     }
+    if is_private {
+        order.bytes = order.bytes.max(layout::LEAST_BYTES);
+    }
     Ok(order)
 }
 
+/// A volume's capacity: `asked` as it was written, unless the volume is larger, which it then is by whole mebibytes.
+pub fn size_of(record: &Record, asked: &str) -> String {
+    match bytes(asked) {
+        Ok(bytes) if bytes >= record.order.bytes => asked.to_owned(),
+        _ => format!("{}Mi", record.order.bytes >> 20),
+    }
+}
+
 /// The error is the rule that was broken.
-fn take_parameter(order: &mut Order, key: &str, value: &str) -> Result<(), &'static str> {
+fn take_parameter(order: &mut Order, key: &str, value: &str, is_private: bool) -> Result<(), &'static str> {
     // To `chown`, `u32::MAX` means "leave the owner unchanged".
     let id = || value.parse().ok().filter(|&id| id != u32::MAX).ok_or("Give a number, such as \"1000\"");
     match key {
@@ -57,6 +69,7 @@ fn take_parameter(order: &mut Order, key: &str, value: &str) -> Result<(), &'sta
             order.sizes = match value.to_lowercase().as_str() {
                 "best-effort" => Sizes::BestEffort,
                 "enforced" => Sizes::Enforced,
+                _ if is_private => return Err("A private volume always has a size, so give enforced or best-effort"),
                 "ignored" => Sizes::Ignored,
                 _ => return Err("Give best-effort, enforced or ignored"),
             }
@@ -106,11 +119,15 @@ mod tests {
 
     use super::*;
 
-    fn order(mut spec: Value, parameters: Value) -> Result<Order> {
-        spec["resources"] = json!({"requests": {"storage": "1Gi"}});
+    fn order(spec: Value, parameters: Value) -> Result<Order> {
+        order_of_kind(spec, parameters, false)
+    }
+
+    fn order_of_kind(mut spec: Value, parameters: Value, is_private: bool) -> Result<Order> {
+        spec["resources"] = json!({"requests": {"storage": "1Mi"}});
         let claim = json!({"metadata": {"namespace": "a", "name": "b", "uid": "c"}, "spec": spec});
         let class = json!({"metadata": {"name": "d"}, "parameters": parameters});
-        of(&serde_json::from_value(claim)?, &serde_json::from_value(class)?)
+        of(&serde_json::from_value(claim)?, &serde_json::from_value(class)?, is_private)
     }
 
     #[test]
@@ -120,6 +137,14 @@ mod tests {
         let all = json!({"sizes": "Enforced", "uid": "1", "gid": "2", "mode": "2770", "keepDeleted": "0"});
         assert_eq!(fields(order(json!({"dataSource": null}), all).unwrap()), (Sizes::Enforced, 1, 2, 0o2770, 0));
         assert_eq!(order(json!({}), json!({"keepDeleted": "30d"})).unwrap().keep_deleted_seconds, 2_592_000);
+    }
+
+    #[test]
+    fn a_private_volume_is_reserved_unless_its_class_says_otherwise_and_always_has_a_size() {
+        let private = |parameters| order_of_kind(json!({}), parameters, true).map(|it| (it.sizes, it.bytes));
+        assert_eq!(private(json!({})).unwrap(), (Sizes::Enforced, 16 << 20));
+        assert_eq!(private(json!({"sizes": "best-effort"})).unwrap().0, Sizes::BestEffort);
+        assert!(private(json!({"sizes": "ignored"})).unwrap_err().to_string().contains("always has a size"));
     }
 
     #[test]

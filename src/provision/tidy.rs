@@ -1,5 +1,5 @@
-//! Cleans up folders that have no PersistentVolume: empties the trash, removes what a killed process left half created,
-//! and reports the rest as orphans. No watch event covers these folders, so they come from the disk survey.
+//! Cleans up folders and files that have no PersistentVolume: empties the trash, removes what a killed process left half created,
+//! and reports the rest as orphans. No watch event covers these, so they come from the disk survey.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use anyhow::Result;
 use kube::runtime::reflector::ObjectRef;
 
 use super::context::Context;
+use super::republish;
+use crate::adapters::volumes::private::Store;
 use crate::adapters::volumes::{Entry, Record, Stage, Survey};
 
 /// Longer than an API request may take, so that no other `provision` is still about to create the volume.
@@ -27,10 +29,15 @@ impl Tidier {
     pub async fn tidy(&mut self, survey: &Survey, context: &Context) {
         let has_volume = |name: &str| context.volumes.get(&ObjectRef::new(name)).is_some();
         let mut orphans = survey.unrecorded.clone();
-        orphans.retain(|folder| !folder.rfind("pvc-").is_some_and(|start| has_volume(&folder[start..])));
+        orphans.retain(|folder| {
+            !folder.rfind("pvc-").is_some_and(|start| has_volume(folder[start..].trim_end_matches(".ext4")))
+        });
         let mut warnings = BTreeSet::from_iter(survey.unreadable.iter().cloned());
+        if context.shared.config.is_private {
+            warnings.extend(republish::finish_unfinished(context).await.err().map(|error| format!("{error:#}")));
+        }
         for entry in survey.volumes.iter().filter(|entry| !has_volume(&entry.record.order.volume())) {
-            let folder = entry.record.order.folder();
+            let folder = name_on_the_disk(&entry.record);
             match tidy_one(entry, context).await {
                 Ok(is_an_orphan) => orphans.extend(is_an_orphan.then_some(folder)),
                 Err(error) => drop(warnings.insert(format!("cannot tidy up after {folder}: {error:#}"))),
@@ -39,23 +46,28 @@ impl Tidier {
         let earlier = std::mem::replace(&mut self.orphan_candidates, orphans.iter().cloned().collect());
         orphans.retain(|folder| earlier.contains(folder));
         context.shared.status.send_modify(|status| status.orphans = orphans.len());
-        warnings.extend(orphans.iter().map(|folder| {
-            format!("the folder {folder:?} has no volume, and is kept. Restore its volume, or remove the folder.")
-        }));
+        warnings.extend(
+            orphans
+                .iter()
+                .map(|folder| format!("{folder:?} has no volume, and is kept. Restore its volume, or remove it.")),
+        );
         warnings.difference(&self.reported).for_each(|warning| tracing::warn!("{warning}"));
         self.reported = warnings;
     }
 }
 
 /// Returns whether the folder is an orphan.
-async fn tidy_one(Entry { record, has_folder, .. }: &Entry, context: &Context) -> Result<bool> {
+async fn tidy_one(Entry { record, is_in_place, .. }: &Entry, context: &Context) -> Result<bool> {
     let name = record.order.volume();
     match record.stage {
-        Stage::Published { .. } | Stage::Trashed { .. } if *has_folder => return Ok(true),
+        Stage::Published { .. } if *is_in_place => return Ok(true),
+        // A private volume's file stays in place until `serve` has let it go.
+        Stage::Trashed { .. } if *is_in_place && record.private.is_none() => return Ok(true),
         Stage::Published { .. } => context.with_volumes(move |volumes| volumes.forget(&name)).await?,
         Stage::Trashed { .. } if record.has_expired() => {
-            context.with_volumes(move |volumes| volumes.remove_from_the_trash(&name)).await?;
-            tracing::info!("removed {} from the trash", record.order.folder());
+            if context.with_volumes(move |volumes| volumes.remove_from_the_trash(&name)).await? {
+                tracing::info!("removed {} from the trash", name_on_the_disk(record));
+            }
         }
         Stage::New { .. } if record.is_older_than(ABANDONED_AFTER) && !claim_still_waits(record, context) => {
             if context.api.volume(&name).await?.is_none() {
@@ -65,6 +77,10 @@ async fn tidy_one(Entry { record, has_folder, .. }: &Entry, context: &Context) -
         Stage::New { .. } | Stage::Trashed { .. } => {}
     }
     Ok(false)
+}
+
+fn name_on_the_disk(record: &Record) -> String {
+    if record.private.is_some() { Store::file_name(&record.order.volume()) } else { record.order.folder() }
 }
 
 fn claim_still_waits(Record { order, .. }: &Record, context: &Context) -> bool {

@@ -1,8 +1,8 @@
-//! Maintains each volume's project quota, and deletes a volume that has been released.
+//! Keeps each volume's size true, and deletes a volume that has been released.
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
 use serde_json::json;
@@ -10,7 +10,9 @@ use serde_json::json;
 use super::context::Context;
 use super::events::Event;
 use super::objects::{SIZE_LIMIT, Volume, annotation};
-use crate::adapters::volumes::{Deletion, HOME, ObservedVolume, TRASH};
+use super::{order, republish};
+use crate::adapters::volumes::private::{Store, layout};
+use crate::adapters::volumes::{Deletion, HOME, ObservedVolume, Record, Sizes, TRASH};
 use crate::problem::Problem;
 
 pub async fn reconcile(volume: Arc<Volume>, context: Arc<Context>) -> Result<()> {
@@ -25,17 +27,55 @@ pub async fn reconcile(volume: Arc<Volume>, context: Arc<Context>) -> Result<()>
 }
 
 async fn maintain(volume: &Volume, seen: ObservedVolume, context: &Context) -> Result<()> {
-    let enforcement = context.with_volumes(move |volumes| volumes.maintain(&seen)).await?;
+    let (name, mounted_name) = (seen.volume.clone(), seen.folder.clone());
+    let (record, enforcement) = context.with_volumes(move |volumes| volumes.maintain(&seen)).await?;
+    if mounted_name != record.mounted_name() {
+        return publish_as_private(volume, &record, context).await;
+    }
     let size_event = Event::about_the_size(&enforcement, &volume.spec.capacity.storage);
     if annotation(&volume.metadata, SIZE_LIMIT) != Some(size_event.reason) {
-        let (reference, reason) = (&volume.spec.claim_ref, size_event.reason);
-        let claim = context.claims.get(&ObjectRef::new(&reference.name).within(&reference.namespace));
-        if let Some(claim) = claim.filter(|claim| claim.uid().as_ref() == Some(&reference.uid)) {
-            context.send_event(&*claim, size_event).await;
-        }
+        let reason = size_event.reason;
+        tell_its_claim(volume, size_event, context).await;
         context.api.patch_volume(volume, json!({"metadata": {"annotations": {SIZE_LIMIT: reason}}})).await?;
     }
-    ensure_same_server(volume, context)
+    ensure_same_server(volume, context)?;
+    let survey = context.shared.status.borrow().survey.clone();
+    let entry =
+        survey.iter().flat_map(|it| &it.volumes).find(|it| it.fault.is_some() && it.record.order.volume() == name);
+    entry.and_then(|entry| entry.fault.clone()).map_or(Ok(()), |fault| Err(anyhow!(fault)))
+}
+
+async fn tell_its_claim(volume: &Volume, event: Event, context: &Context) {
+    let reference = &volume.spec.claim_ref;
+    let claim = context.claims.get(&ObjectRef::new(&reference.name).within(&reference.namespace));
+    if let Some(claim) = claim.filter(|claim| claim.uid().as_ref() == Some(&reference.uid)) {
+        context.send_event(&*claim, event).await;
+    }
+}
+
+/// Moves a PersistentVolume from its former folder to the private volume that has been made of that.
+async fn publish_as_private(volume: &Volume, record: &Record, context: &Context) -> Result<()> {
+    // Either it is being moved already, or somebody has deleted it.
+    if volume.metadata.deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    let former = &volume.spec.capacity.storage;
+    let size = order::size_of(record, former);
+    let mut events = vec![Event::normal(
+        "VolumeConverted",
+        "the volume is private now. Restart any pod that still has it mounted".into(),
+    )];
+    if record.order.bytes > order::bytes(former)?.max(layout::LEAST_BYTES) {
+        events.push(Event::warning("VolumeEnlarged", format!("its files had outgrown {former}, so it now has {size}")));
+    }
+    if record.order.sizes != Sizes::Enforced {
+        let message = "the disk had no room to reserve for it, so it is best-effort, and waits while the disk is full";
+        events.push(Event::warning("RoomNotReserved", message.into()));
+    }
+    for event in events {
+        tell_its_claim(volume, event, context).await;
+    }
+    republish::replace(record, context).await
 }
 
 async fn delete(volume: &Volume, seen: ObservedVolume, context: &Context) -> Result<()> {
@@ -54,7 +94,8 @@ async fn delete(volume: &Volume, seen: ObservedVolume, context: &Context) -> Res
     if !should_delete {
         return Ok(());
     }
-    let (name, folder) = (seen.volume.clone(), seen.folder.clone());
+    let name = seen.volume.clone();
+    let folder = if context.shared.config.is_private { Store::file_name(&name) } else { seen.folder.clone() };
     context.with_volumes(move |volumes| volumes.delete(&seen)).await?;
     if volume.metadata.deletion_timestamp.is_some() {
         return Ok(());

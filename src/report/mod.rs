@@ -6,6 +6,7 @@ pub mod listings;
 mod recorder;
 pub mod text;
 pub mod vitals;
+pub mod volumes;
 
 use std::time::Duration;
 

@@ -15,6 +15,7 @@ mod recovery;
 mod server;
 mod state;
 mod sys;
+mod volumes;
 
 use std::sync::mpsc;
 use std::time::Duration;

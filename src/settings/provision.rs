@@ -18,6 +18,10 @@ pub struct ProvisionSettings {
     #[arg(long, hide = true, env = "NFSPREP_EXPORT", value_parser = plain_path)]
     pub export: Option<PathBuf>,
 
+    /// Give each claim a private volume, for `serve --volumes`, and not a folder
+    #[arg(long, global = true, env = "NFSPREP_PRIVATE")]
+    pub private: bool,
+
     /// Provide the claims of the StorageClasses that name this provisioner [default: nfsprep/claims]
     #[arg(long, global = true, env = "NFSPREP_PROVISIONER", value_name = "NAME", value_parser = provisioner)]
     pub provisioner: Option<String>,
@@ -25,7 +29,7 @@ pub struct ProvisionSettings {
 
 #[derive(Debug, Args)]
 pub struct ProvisionFlags {
-    /// The folder that gets the volumes, which an NFS server exports
+    /// The folder that gets the volumes, which an NFS server serves
     #[arg(value_name = "DIR", value_parser = plain_path)]
     pub folder: PathBuf,
 
@@ -33,7 +37,7 @@ pub struct ProvisionFlags {
     #[arg(long, value_name = "HOST", value_parser = server)]
     pub server: Option<String>,
 
-    /// The path by which clients mount DIR [default: DIR]
+    /// The path by which clients mount DIR [default: DIR, or / with --private]
     #[arg(long, value_name = "PATH", value_parser = plain_path)]
     pub export: Option<PathBuf>,
 }

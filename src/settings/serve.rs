@@ -35,6 +35,10 @@ pub struct ServeSettings {
     #[arg(long, global = true, env = "NFSPREP_EXPORT_ROOT", value_name = "DIR", value_parser = values::absolute_path)]
     pub export_root: Option<PathBuf>,
 
+    /// Serve the private volumes that `provision --private` makes in this folder, and nothing else
+    #[arg(long, global = true, env = "NFSPREP_VOLUMES", value_name = "DIR", value_parser = values::absolute_path)]
+    pub volumes: Option<PathBuf>,
+
     /// First apply the role server, so that one container is enough
     #[arg(long, global = true, env = "NFSPREP_PREPARE")]
     pub prepare: bool,

@@ -114,7 +114,7 @@ pub mod slow {
         for (platform, machine) in [(AMD64, "X86-64"), (ARM64, "AArch64")] {
             let unpacked = unpack(Flavour::Server, platform);
             let root = unpacked.path();
-            let programs = "exportfs nfsdcld rpc.idmapd rpc.mountd rpc.statd rpc.svcgssd rpcbind";
+            let programs = "e2fsck exportfs mke2fs nfsdcld rpc.idmapd rpc.mountd rpc.statd rpc.svcgssd rpcbind";
             assert_eq!(inspect("env LC_ALL=C ls", &root.join("usr/sbin")).replace('\n', " "), programs);
             assert!(!root.join("bin").exists() && !root.join("usr/bin").exists());
             assert!(inspect("readelf --file-header", &root.join("usr/sbin/rpc.mountd")).contains(machine));

@@ -5,7 +5,7 @@ set -euo pipefail
 out=$1 architecture=$2 libraries=usr/lib/$3
 work=$out.work
 
-programs=(rpcbind exportfs rpc.mountd rpc.statd nfsdcld rpc.idmapd rpc.svcgssd)
+programs=(rpcbind exportfs rpc.mountd rpc.statd nfsdcld rpc.idmapd rpc.svcgssd mke2fs e2fsck)
 # No program's header names these: they are loaded, or read, while it runs.
 also=(
   "$libraries"/libnfsidmap/{nsswitch,static}.so "$libraries/libgcc_s.so.1"
@@ -30,7 +30,7 @@ APT { Architecture "$architecture"; Architectures "$architecture"; Install-Recom
 Acquire::Languages "none";
 END
 APT_CONFIG=$work/apt/apt.conf apt-get -qq --error-on=any update
-APT_CONFIG=$work/apt/apt.conf apt-get -qq --yes --download-only install base-files netbase rpcbind nfs-kernel-server
+APT_CONFIG=$work/apt/apt.conf apt-get -qq --yes --download-only install base-files netbase rpcbind nfs-kernel-server e2fsprogs
 
 declare -A package_of used
 cd "$work/unpacked"

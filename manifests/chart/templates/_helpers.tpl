@@ -183,3 +183,27 @@ ports:
 - {name: NFSPREP_LOCKD_PORT, value: "4045"}
 {{- include "nfsprep.extraEnv" . }}
 {{- end }}
+
+{{- /* Takes a list of PersistentVolumes. Names each pod that has one of them and has not ended, with its claim. */}}
+{{- define "nfsprep.podsThatUse" -}}
+{{- $claims := dict }}
+{{- range . }}
+{{- with .spec.claimRef }}
+{{- $_ := set $claims .namespace (append (get $claims .namespace | default list) .name) }}
+{{- end }}
+{{- end }}
+{{- $users := list }}
+{{- range $namespace, $names := $claims }}
+{{- range $pod := (lookup "v1" "Pod" $namespace "").items }}
+{{- if and (dig "spec" "nodeName" "" $pod) (not (has $pod.status.phase (list "Succeeded" "Failed"))) }}
+{{- range $pod.spec.volumes }}
+{{- $claim := ternary (printf "%s-%s" $pod.metadata.name .name) (dig "persistentVolumeClaim" "claimName" "" .) (hasKey . "ephemeral") }}
+{{- if has $claim $names }}
+{{- $users = append $users (printf "%s/%s (claim %s)" $namespace $pod.metadata.name $claim) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- join ", " $users }}
+{{- end }}

@@ -51,10 +51,23 @@ spec:
       {{- with $claims.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
+      {{- if $claims.convert }}
+      initContainers:
+        - name: convert
+          {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
+          args: [volumes, /volumes, --convert]
+          volumeMounts:
+            - {name: disk, mountPath: /volumes, subPath: volumes}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+      {{- end }}
       containers:
         - name: nfs
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
-          args: [serve, /, --export-root=/volumes, "--nfs-versions=4.1,4.2"]
+          args: [serve, --volumes=/volumes]
           env:
             - {name: NFSPREP_ALLOW, value: {{ $claims.allow | join "," | quote }}}
             - {name: NFSPREP_OPTIONS, value: {{ $claims.options | quote }}}
@@ -75,7 +88,8 @@ spec:
             - {name: disk, mountPath: /volumes, subPath: volumes}
             - {name: disk, mountPath: /var/lib/nfs, subPath: state}
           securityContext:
-            {{- include "nfsprep.serverPrivileges" (list . "nfs") | nindent 12 }}
+            privileged: true
+            readOnlyRootFilesystem: true
           resources: {{ $claims.resources | toJson }}
           {{- include "nfsprep.serveProbes" . | nindent 10 }}
         - name: hold
@@ -87,7 +101,7 @@ spec:
             requests: {cpu: 10m, memory: 16Mi}
         - name: provision
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
-          args: [provision, /volumes, --export=/, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
+          args: [provision, /volumes, --private, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
           ports:
             - {name: metrics, containerPort: 12052}
           volumeMounts:
@@ -97,7 +111,6 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, CHOWN, DAC_OVERRIDE, FOWNER, FSETID]
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           livenessProbe:

@@ -18,6 +18,7 @@ pub mod release;
 mod roles;
 pub mod statistics;
 pub mod tracking;
+pub mod upcalls;
 mod versions;
 
 pub use self::access::{

@@ -12,24 +12,27 @@ use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
 
 use super::folder::Folder;
 use super::records::{AllRecords, Records};
+use super::report::AllReports;
 use crate::adapters::fstab;
 use crate::host::{Host, disks};
 use crate::problem::{Cure, Problem};
 
 pub const HOME: &str = ".nfsprep";
 pub const TRASH: &str = "trash";
-const RECORDS: &str = "records";
+pub(super) const RECORDS: &str = "records";
+const CHECK_THE_DISK: &str = "Read `dmesg`. Unmount the disk, check it, and mount it again.";
 
 pub struct Disk {
     pub path: PathBuf,
     /// Once there have been volumes, a folder without them is the wrong one.
     had_volumes: AtomicBool,
     records: Mutex<AllRecords>,
+    pub(super) reports: Mutex<AllReports>,
 }
 
 impl Disk {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, had_volumes: false.into(), records: Mutex::default() }
+        Self { path, had_volumes: false.into(), records: Mutex::default(), reports: Mutex::default() }
     }
 
     pub fn expect_volumes(&self) {
@@ -45,6 +48,14 @@ impl Disk {
 
     /// The volumes' folder and, unless it has never had a volume, the `.nfsprep` folder in it.
     pub(super) fn open(&self, host: &Host) -> Result<(Folder, Option<Folder>)> {
+        let opened = self.open_for_reading(host)?;
+        let read_only = || Problem::new(format!("{} is read-only", self.path.display()), CHECK_THE_DISK);
+        ensure!(disks::accepts_writes(&self.path), read_only());
+        Ok(opened)
+    }
+
+    /// Like `open`, and it does not wait for a frozen disk.
+    pub(super) fn open_for_reading(&self, host: &Host) -> Result<(Folder, Option<Folder>)> {
         let shown = self.path.display();
         let top = Folder::open(&self.path)
             .with_context(|| format!("opening {shown}"))
@@ -54,9 +65,9 @@ impl Disk {
             fstatfs(&top.0)?.filesystem_type() != OVERLAYFS_SUPER_MAGIC,
             Problem::new(format!("{shown} ends with its container"), "Mount a volume there.")
         );
-        let broken = "Read `dmesg`. Unmount the disk, check it, and mount it again.";
-        disks::ensure_alive(&self.path).with_context(|| format!("the disk of {shown} does not work")).cure(broken)?;
-        ensure!(disks::accepts_writes(&self.path), Problem::new(format!("{shown} is read-only"), broken));
+        disks::ensure_alive(&self.path)
+            .with_context(|| format!("the disk of {shown} does not work"))
+            .cure(CHECK_THE_DISK)?;
 
         let foreign =
             || Problem::new(format!("{shown}/{HOME} is not a folder of nfsprep's user alone"), "Move it away.");

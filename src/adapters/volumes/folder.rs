@@ -2,12 +2,15 @@
 //! lead nfsprep out of it.
 
 use std::ffi::{CStr, CString};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, openat, renameat, statat, unlinkat};
+use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, Stat, mkdirat, openat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
@@ -47,13 +50,29 @@ impl Folder {
         self.child(name)?.ok_or(Errno::NOENT.into())
     }
 
-    fn open_file(&self, name: impl Arg, flags: OFlags) -> io::Result<Option<File>> {
+    /// A file that `flags` has made is root's alone.
+    pub fn open_file(&self, name: impl Arg, flags: OFlags) -> io::Result<Option<File>> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(unless_missing(openat(&self.0, name, flags, Mode::empty()))?.map(File::from))
+        Ok(unless_missing(openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR))?.map(File::from))
     }
 
     pub fn has(&self, name: impl Arg) -> io::Result<bool> {
-        Ok(unless_missing(statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW))?.is_some())
+        Ok(self.stat(name)?.is_some())
+    }
+
+    pub fn stat(&self, name: impl Arg) -> io::Result<Option<Stat>> {
+        unless_missing(statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    /// The disk's size, and what is free for any user.
+    pub fn space(&self) -> io::Result<(u64, u64)> {
+        let found = rustix::fs::fstatvfs(&self.0)?;
+        Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+    }
+
+    /// A path that leads here for as long as this is open.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/thread-self/fd/{}", self.0.as_raw_fd()).into()
     }
 
     pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<CString>> + use<>> {
@@ -71,6 +90,12 @@ impl Folder {
     /// After a power cut, the file has its old contents or its new ones. The caller has a lock on the folder.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         NewFile::with(bytes, 0o600).put_in(&self.0, name.as_ref(), TEMPORARY)
+    }
+
+    /// In this order, since a change of owner may clear the set-group-ID bit.
+    pub fn set_owner_and_mode(&self, uid: u32, gid: u32, mode: u32) -> Result<()> {
+        fchown(&self.0, Some(uid), Some(gid)).context("setting its owner")?;
+        self.0.set_permissions(Permissions::from_mode(mode & 0o7777)).context("setting its mode")
     }
 
     /// The rename is synced to disk before this returns.

@@ -22,13 +22,17 @@ pub enum Enforcement {
     NotInThisFolder(Problem),
     /// The volume's class wants no limit.
     Ignored,
+    /// A file system of its own, which holds root to the size too.
+    Private {
+        is_reserved: bool,
+    },
 }
 
 impl Enforcement {
     /// What is not enforced, and how to get it.
     pub fn shortfall(&self) -> Option<Problem> {
         match self {
-            Self::Full | Self::Ignored => None,
+            Self::Full | Self::Ignored | Self::Private { .. } => None,
             Self::ExceptForRoot => Some(Problem::new(
                 "this file system lets root write past a quota, unless the export squashes root",
                 "Put the volumes on XFS. Or export with root_squash, and leave the class at `sizes: best-effort`: \

@@ -1,13 +1,16 @@
-//! What `provision` has made, as one file for each volume. Only a folder that has a record is ever changed.
+//! What `provision` has made, as one file for each volume. Only a folder or a file that has a record is ever changed.
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::host::project_quota::Amount;
+use crate::secret::Secret;
 
-const FORMAT: u32 = 1;
+const FORMAT_OF_A_FOLDER: u32 = 1;
+/// A release that knows only folders leaves such a record alone.
+const FORMAT_OF_A_PRIVATE_VOLUME: u32 = 2;
 const MAX_NAME_BYTES: usize = 255;
 /// The default bytes per inode of `mkfs.ext4`, so that if the claims' sizes fit on such a disk, their inode limits fit
 /// too.
@@ -44,6 +47,11 @@ impl Order {
     /// The name of its PersistentVolume.
     pub fn volume(&self) -> String {
         format!("pvc-{}", self.claim_uid)
+    }
+
+    /// What people see of it.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.namespace, self.claim)
     }
 
     pub fn folder(&self) -> String {
@@ -94,19 +102,70 @@ pub enum Stage {
     },
 }
 
+/// What only a private volume has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Private {
+    pub name: Secret,
+    /// It is in each file handle. The file system's own UUID is another, since the kernel logs that.
+    pub uuid: Secret,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversion: Option<Conversion>,
+}
+
+impl Private {
+    pub fn random() -> Result<Self> {
+        Ok(Self { name: Secret::random()?, uuid: Secret::random()?, conversion: None })
+    }
+}
+
+/// Of a private volume that was a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conversion {
+    pub former_bytes: u64,
+    /// Its folder has been removed, and its room reserved if there was any.
+    pub is_finished: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     format: u32,
     #[serde(flatten)]
     pub order: Order,
+    /// Of its folder. A private volume that never was one has 0.
+    #[serde(default)]
     pub project: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private: Option<Private>,
     #[serde(flatten)]
     pub stage: Stage,
 }
 
 impl Record {
     pub fn new(order: Order, project: u32) -> Self {
-        Self { format: FORMAT, order, project, stage: Stage::New { since: now() } }
+        Self { format: FORMAT_OF_A_FOLDER, order, project, private: None, stage: Stage::New { since: now() } }
+    }
+
+    pub fn made_private(self, private: Private) -> Self {
+        Self { format: FORMAT_OF_A_PRIVATE_VOLUME, private: Some(private), ..self }
+    }
+
+    /// The last part of its PersistentVolume's path.
+    pub fn mounted_name(&self) -> String {
+        self.private.as_ref().map_or_else(|| self.order.folder(), |private| private.name.as_a_name())
+    }
+
+    /// Whether a PersistentVolume whose path ends in `name` means this volume, or the folder that it was.
+    pub fn has_had_the_name(&self, name: &str) -> bool {
+        name == self.mounted_name() || (self.conversion().is_some() && name == self.order.folder())
+    }
+
+    pub fn conversion(&self) -> Option<Conversion> {
+        self.private.as_ref()?.conversion
+    }
+
+    /// Whether the disk still has a folder for it.
+    pub fn awaits_conversion(&self) -> bool {
+        self.private.is_none() || self.conversion().is_some_and(|conversion| !conversion.is_finished)
     }
 
     pub fn file_name(volume: &str) -> String {
@@ -115,12 +174,17 @@ impl Record {
 
     pub fn parse(file_name: &str, bytes: &[u8]) -> Result<Self> {
         let json: serde_json::Value = serde_json::from_slice(bytes)?;
-        ensure!(json["format"] == FORMAT, "it has the format {}, which this release does not know", json["format"]);
-        let record: Self = serde_json::from_value(json)?;
+        let known = if json["private"].is_null() { FORMAT_OF_A_FOLDER } else { FORMAT_OF_A_PRIVATE_VOLUME };
+        ensure!(json["format"] == known, "it has the format {}, which this release does not know", json["format"]);
+        let is_private = !json["private"].is_null();
+        // serde's error may quote a value.
+        let hide =
+            |error: serde_json::Error| if is_private { anyhow!("a field is missing or wrong") } else { anyhow!(error) };
+        let record: Self = serde_json::from_value(json).map_err(hide)?;
         record.order.ensure_valid_names_and_size()?;
         ensure!(Self::file_name(&record.order.volume()) == file_name, "it is of another volume");
         // The limit of project 0 is the default for all others.
-        ensure!(record.project != 0, "it has no project");
+        ensure!(record.project != 0 || record.private.is_some(), "it has no project");
         Ok(record)
     }
 
@@ -167,6 +231,20 @@ mod tests {
             let text = FROZEN.replace(r#""published","volume_uid":"6"#, &format!(r#""{stage}","since":1,"later":"6"#));
             assert_eq!(Record::parse(FILE, text.as_bytes()).unwrap().has_expired(), stage == "trashed");
         }
+    }
+
+    #[test]
+    fn a_private_volumes_record_is_read_and_written_as_it_was_frozen_and_shows_no_secret() {
+        let frozen =
+            include_str!("../../../tests/fixtures/private-volumes-1/pvc-11111111-2222-4333-8444-555555555555.json");
+        let record = Record::parse(FILE, frozen.as_bytes()).unwrap();
+        assert_eq!(record.mounted_name(), "private-0123456789abcdef0123456789abcdef");
+        assert_eq!(serde_json::to_string(&record).unwrap(), frozen.trim_end());
+        assert!(!format!("{record:?}").contains("0123456789abcdef"));
+        crate::fuzz::mutations(&[frozen], |text| match Record::parse(FILE, text.as_bytes()) {
+            Ok(record) => assert!(record.private.is_some() && !record.mounted_name().contains('/')),
+            Err(error) => assert!(!format!("{error:#}").contains("0123456789abcdef0123456789abcdef"), "{error}"),
+        });
     }
 
     #[test]

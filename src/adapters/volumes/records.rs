@@ -14,8 +14,8 @@ use crate::crash;
 #[derive(Clone, Default)]
 pub struct AllRecords {
     pub by_volume: BTreeMap<String, Arc<Record>>,
-    /// An error for each file that is damaged, or of a later release.
-    pub unreadable: Vec<String>,
+    /// An error for each volume whose record is damaged, or of a later release.
+    pub unreadable: BTreeMap<String, String>,
     /// The folder's device, inode and modification time when this copy was last up to date.
     stamp: Option<(u64, u64, SystemTime)>,
 }
@@ -48,7 +48,7 @@ impl Records<'_> {
                 let Some(volume) = name.to_str().unwrap_or_default().strip_suffix(".json") else { continue };
                 match self.get(volume) {
                     Ok(record) => copy.by_volume.extend(record.map(|record| (volume.to_owned(), record.into()))),
-                    Err(error) => copy.unreadable.push(format!("{error:#}")),
+                    Err(error) => _ = copy.unreadable.insert(volume.to_owned(), format!("{error:#}")),
                 }
             }
             copy.stamp = stamp;
@@ -71,6 +71,11 @@ impl Records<'_> {
         self.folder.remove(&Record::file_name(&volume)).context("removing its record")?;
         copy.by_volume.remove(&volume);
         self.note_a_change(&mut copy)
+    }
+
+    /// Has a `serve` look at the volumes again. The caller has the disk's lock.
+    pub fn touch(&self) -> Result<()> {
+        self.note_a_change(&mut *self.all()?)
     }
 
     /// Sets the folder's modification time explicitly: the kernel's own timestamp is coarse, and could be the same

@@ -4,6 +4,7 @@ use crate::serve::exports::{HasFailed, LookBeneath, Mount, TouchParents, Unmount
 use crate::serve::recovery::moves::tasks as moves;
 use crate::serve::state::tasks as state;
 use crate::serve::sys::disk_worker::{Handler, handler};
+use crate::serve::volumes::tasks as volumes;
 
 pub static HANDLERS: &[Handler] = &[
     handler::<exports::Inspect>(),
@@ -24,4 +25,13 @@ pub static HANDLERS: &[Handler] = &[
     handler::<state::WriteFiles>(),
     handler::<state::Probe>(),
     handler::<state::ProbeNearest>(),
+    handler::<volumes::List>(),
+    handler::<volumes::Watch>(),
+    handler::<volumes::MakeRoom>(),
+    handler::<volumes::Probe>(),
+    handler::<volumes::Attach>(),
+    handler::<volumes::Grow>(),
+    handler::<volumes::Pause>(),
+    handler::<volumes::Release>(),
+    handler::<volumes::WriteReport>(),
 ];

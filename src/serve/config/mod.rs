@@ -16,6 +16,7 @@ use crate::adapters::rpc::{NFS_PORT, Protocol};
 use crate::host::preflight;
 use crate::problem::Problem;
 use crate::serve::exports::{Rules, Source};
+use crate::serve::volumes::VolumeSource;
 use crate::settings::{MAX_THREADS, Settings, VersionChoice};
 
 const DEFAULT_MIN_THREADS: u32 = 8;
@@ -26,7 +27,9 @@ pub const DEFAULT_GRACE: Duration = Duration::from_secs(90);
 
 #[derive(Debug)]
 pub struct Config {
+    /// Empty with `volumes`.
     pub source: Source,
+    pub volumes: Option<VolumeSource>,
     pub versions: Versions,
     pub ports: Ports,
     pub threads: ThreadLimits,
@@ -80,7 +83,9 @@ impl Config {
     /// Also parses the exports, so that their errors are reported as usage errors, like every other error here.
     pub fn load(settings: &Settings) -> Result<Self> {
         let mut config = Self::new(settings, &Variables::of_process())?;
-        config.kerberos |= config.source.read_strictly()?.iter().any(|export| export.takes_kerberos());
+        if config.volumes.is_none() {
+            config.kerberos |= config.source.read_strictly()?.iter().any(|export| export.takes_kerberos());
+        }
         Ok(config)
     }
 
@@ -96,9 +101,13 @@ impl Config {
         };
         let processors = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         let memory_bytes = nix::sys::sysinfo::sysinfo()?.ram_total();
+        let volumes = own.volumes.as_ref().map(|folder| VolumeSource::new(folder, own)).transpose()?;
+        let usual_versions =
+            || if volumes.is_some() { Ok(Versions::V4.without(Versions::V4_0)) } else { variables.versions() };
         let config = Self {
-            source: Source::choose(own, variables.exports())?,
-            versions: given_versions(settings).map_or_else(|| variables.versions(), Ok)?,
+            source: if volumes.is_some() { Source::default() } else { Source::choose(own, variables.exports())? },
+            versions: given_versions(settings).map_or_else(usual_versions, Ok)?,
+            volumes,
             ports: Ports {
                 nfs: port(own.nfs_port, &["NFS_PORT"], NFS_PORT)?,
                 mountd: port(own.mountd_port, &["NFS_PORT_MOUNTD", "MOUNTD_PORT"], 32_767)?,
@@ -126,6 +135,13 @@ impl Config {
         };
         if config.versions.has_any(Versions::V2) {
             bail!(Problem::new("serve has no NFS version 2", "Leave it out of --nfs-versions."));
+        }
+        let has_an_older_version = config.versions.has_any(Versions::V3 | Versions::V4_0);
+        if config.volumes.is_some() && (has_an_older_version || config.kerberos || config.manage_gids) {
+            bail!(Problem::new(
+                "private volumes are served only over NFSv4.1 and 4.2, with neither Kerberos nor --manage-gids",
+                "Leave out --nfs-versions, --manage-gids and NFS_ENABLE_KERBEROS."
+            ));
         }
         if config.lease > Some(config.grace.unwrap_or(DEFAULT_GRACE)) {
             bail!(Problem::new(

@@ -107,7 +107,8 @@ fn calls(config: &Config, lockd_port: Option<u16>, looks_up_names: bool) -> Vec<
         }
         calls.extend(lockd_port.map(|port| ("lockd", Call::Ping(local(port), Program::LOCKD, 1))));
     } else if !looks_up_names {
-        calls.push((MOUNTD.name, Call::ThroughMountd(nfs)));
+        let answerer = if config.volumes.is_some() { "serve's thread for the kernel's questions" } else { MOUNTD.name };
+        calls.push((answerer, Call::ThroughMountd(nfs)));
     }
     calls
 }

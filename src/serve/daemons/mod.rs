@@ -89,11 +89,12 @@ pub static RPCBIND: Daemon = Daemon {
     service: Some(Service { program: Program::PORTMAPPER, versions: &[2], port: |_| PORTMAPPER_PORT, flag: None }),
 };
 
-/// NFSv4 needs mountd too: it answers the kernel's upcalls about which client may use which export.
+/// NFSv4 needs mountd too: it answers the kernel's upcalls about which client may use which export. For private
+/// volumes, `serve` answers those itself.
 pub static MOUNTD: Daemon = Daemon {
     name: "mountd",
     program: "rpc.mountd",
-    is_wanted: |_| true,
+    is_wanted: |config| config.volumes.is_none(),
     arguments: |config, _| {
         let port = config.ports.mountd.to_string();
         let listening: &[&str] = if config.has_v3() { &["--port", &port] } else { &["-N", "2", "-N", "3"] };

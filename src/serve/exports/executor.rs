@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::mounting::{Mount, Results, ServerThread, Unmount};
+use super::mounting::{Mount, Results, Unmount};
 use super::observed::HeldFiles;
 use super::plan::{Applied, Step};
 use super::tree::{Content, Folders, Layer, Slot, path_in_tree};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::serve::sys::disk_worker::{DiskWorker, Pending};
+use crate::serve::sys::mount_namespace::ServerThread;
 
 const MOUNT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Few enough that one task ends well within `MOUNT_TIMEOUT`.

@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::{Mode, OFlags, mkdirat, open, openat};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -22,29 +21,16 @@ use super::volume::Identity;
 use crate::host::{Host, disks};
 use crate::problem::Problem;
 use crate::serve::sys::disk_worker::Task;
-use crate::serve::sys::mount_namespace::EXPORT_ROOT;
+use crate::serve::sys::mount_namespace::{EXPORT_ROOT, ServerThread};
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub type Results = Vec<Result<(), String>>;
 
-/// The server's thread, as a folder of `/proc`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ServerThread(PathBuf);
-
-impl ServerThread {
-    pub fn current() -> Self {
-        Self(format!("/proc/{}/task/{}", std::process::id(), nix::unistd::gettid()).into())
-    }
-
-    /// Moves the calling thread into the server's mount namespace for good, and opens the tree's root.
-    fn enter(&self) -> Result<OwnedFd> {
-        let namespace = File::open(self.0.join("ns/mnt")).context("opening the server's mount namespace")?;
-        unshare(CloneFlags::CLONE_FS)
-            .and_then(|()| setns(namespace, CloneFlags::CLONE_NEWNS))
-            .context("entering the server's mount namespace")?;
-        Ok(open(EXPORT_ROOT, FOLDER, Mode::empty())?)
-    }
+/// Moves the calling thread into the server's mount namespace for good, and opens the tree's root.
+fn enter_the_tree(server: &ServerThread) -> Result<OwnedFd> {
+    server.enter()?;
+    Ok(open(EXPORT_ROOT, FOLDER, Mode::empty())?)
 }
 
 /// Opens the folder `path` under `top`, and follows no link. `None` if no folder is there.
@@ -77,7 +63,7 @@ impl Task for Mount {
     fn perform(self, _: &Host) -> Result<Self::Answer> {
         // A folder can be bound only from the mount namespace that has it.
         let sources = Vec::from_iter(self.mounts.iter().map(|(_, content)| detached_mount(content)));
-        let root = self.server.enter()?;
+        let root = enter_the_tree(&self.server)?;
         let attached =
             self.mounts.iter().zip(sources).map(|((slot, content), source)| attach(&root, slot, content, &source?));
         Ok(attached.map(|result| result.map_err(|error| format!("{error:#}"))).collect())
@@ -152,7 +138,7 @@ impl Task for Unmount {
     type Answer = Results;
 
     fn perform(self, _: &Host) -> Result<Results> {
-        let (root, mut results) = (self.server.enter()?, Results::new());
+        let (root, mut results) = (enter_the_tree(&self.server)?, Results::new());
         for path in &self.paths {
             results.push(detach(&root, path).map_err(|error| format!("unmounting {}: {error}", path.display())));
             if results.last().is_some_and(Result::is_err) {

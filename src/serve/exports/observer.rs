@@ -14,7 +14,7 @@ use super::handles::IssuedHandles;
 use super::inner_disks::InnerDisk;
 use super::mount_tables::MountTables;
 use super::mount_watch::{Concerns, MountWatch};
-use super::mounting::{HasFailed, ServerThread};
+use super::mounting::HasFailed;
 use super::observed::{Departures, Observed};
 use super::source::Source;
 use super::survey::Survey;
@@ -25,6 +25,7 @@ use crate::adapters::nfsd::caches;
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::serve::sys::disk_worker::{DiskQueue, DiskWorker};
+use crate::serve::sys::mount_namespace::ServerThread;
 
 /// mountd examines every export to find one, so a hung disk blocks them all. After this long, its exports are
 /// withdrawn.

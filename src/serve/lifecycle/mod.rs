@@ -88,6 +88,8 @@ pub enum StopReason {
     OtherSettings(String),
     /// Something else stopped the threads. Only their listeners and settings are left.
     StoppedFromOutside,
+    /// Clients keep files open on this private volume, which has failed and must be unmounted to be checked.
+    VolumeIsHeld(String),
     /// The threads have just started without nfsdcld, and would refuse every reclaim.
     NfsdcldMissed,
     /// The cold start that started the threads has failed.
@@ -406,6 +408,9 @@ impl fmt::Display for StopReason {
             Self::Requested => "a signal asked for that",
             Self::OtherSettings(difference) => difference,
             Self::StoppedFromOutside => "something else has stopped them",
+            Self::VolumeIsHeld(claim) => {
+                return write!(f, "{claim} must be checked, and clients keep files open there");
+            }
             Self::NfsdcldMissed => "they did not reach nfsdcld in time",
             Self::FailedStart => "their start has failed",
             Self::DaemonFailedAndNoHolder => "a daemon keeps failing, and nothing would keep them for the next serve",

@@ -10,9 +10,54 @@ use crate::serve::exports::Exports;
 use crate::serve::lifecycle::late_disks::{Action, LONGEST_WAIT, Look, Stage};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::nfsd::threads;
+use crate::serve::volumes::Volumes;
+
+/// What is served, as far as the grace period is concerned.
+pub trait Awaited {
+    /// What is missing, for the log.
+    fn late_disks(&self) -> Option<String>;
+
+    fn refuse_waiting_clients(&mut self);
+
+    /// Returns whether clients were being refused.
+    fn stop_awaiting_late_disks(&mut self) -> bool;
+}
+
+impl Awaited for Exports {
+    fn late_disks(&self) -> Option<String> {
+        Exports::late_disks(self)
+    }
+
+    fn refuse_waiting_clients(&mut self) {
+        Exports::refuse_waiting_clients(self);
+    }
+
+    fn stop_awaiting_late_disks(&mut self) -> bool {
+        Exports::stop_awaiting_late_disks(self)
+    }
+}
+
+impl Awaited for Volumes {
+    fn late_disks(&self) -> Option<String> {
+        self.late_volumes()
+    }
+
+    fn refuse_waiting_clients(&mut self) {
+        self.set_refusing(true);
+    }
+
+    fn stop_awaiting_late_disks(&mut self) -> bool {
+        self.set_refusing(false)
+    }
+}
 
 /// Returns whether the exports must be applied again. The grace period may be one that an earlier `serve` began.
-pub fn follow(stage: &mut Stage, launcher: &Launcher, changes: &KernelChanges, exports: &mut Exports) -> Result<bool> {
+pub fn follow(
+    stage: &mut Stage,
+    launcher: &Launcher,
+    changes: &KernelChanges,
+    exports: &mut dyn Awaited,
+) -> Result<bool> {
     let Launcher { host, control, config, .. } = *launcher;
     if *stage == Stage::Over {
         return Ok(false);

@@ -36,7 +36,7 @@ pub fn first(server: &mut Server) -> Result<Option<Event>> {
     }
     if server.predecessor.is_none() {
         server.successor_role = Some(control.announce(Role::Successor)?);
-        server.predecessor = Predecessor::find(host, config, &record, &server.exports.describe(|_| None))?;
+        server.predecessor = Predecessor::find(host, config, &record, &server.served.describe_for_a_take_over())?;
         server.predecessor.iter_mut().for_each(Predecessor::ask_to_hand_over);
     }
     Ok(None)

@@ -39,10 +39,10 @@ pub fn serving(server: &mut Server) {
     let versions: Vec<String> =
         v3.into_iter().chain(config.minor_versions().map(|minor| format!("4.{minor}"))).collect();
     let (port, threads, paths) =
-        (config.ports.nfs, control.threads().unwrap_or(config.threads.least), server.exports.paths());
-    let advice = mount_lines::mount_lines(host, &server.exports, config);
+        (config.ports.nfs, control.threads().unwrap_or(config.threads.least), server.served.in_short());
+    let advice = server.served.exports().map(|exports| mount_lines::mount_lines(host, exports, config));
     // Publish the state first: whoever reads the next log line may run a health check at once.
     server.shared.status.send_modify(|status| status.state = State::Serving);
     tracing::info!("serving NFS {} on port {port}, with {threads} threads: {paths}", versions.join(", "));
-    advice.iter().for_each(|line| tracing::info!("{line}"));
+    advice.iter().flatten().for_each(|line| tracing::info!("{line}"));
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::context::Server;
-use super::for_exports;
 use super::kernel::RunningKernel;
+use super::served::Served;
 use super::supervise;
 use crate::adapters::rpc::nlm;
 use crate::adapters::serve_socket::{Description, Warning};
@@ -26,12 +26,14 @@ pub fn describe(server: &mut Server) -> Description {
     }
     supervise::count_traffic(server);
     let holders = server.state.lock_holders(host);
-    let (exports, places) = (for_exports::describe(server, server.exports.all_paths()), server.exports.places());
-    let risks = server.state.location().map(|state| moves::risks(&exports, &places, &state)).unwrap_or_default();
+    let (exports, places) = (server.served.describe(&server.traffic), server.served.places());
+    // A private volume's device says nothing about the disk that has its file.
+    let disks = if server.served.volumes().is_some() { &[] } else { &places[..] };
+    let risks = server.state.location().map(|state| moves::risks(&exports, disks, &state)).unwrap_or_default();
     Description {
         is_owner: true,
         exports,
-        warnings: server.exports.warnings().into_iter().map(Warning).collect(),
+        warnings: server.served.warnings().into_iter().map(Warning).collect(),
         places,
         risks_of_a_move: risks.into_iter().map(Warning).collect(),
         second_address: second_address_in_use(host, config.ports.nfs),
@@ -61,8 +63,9 @@ pub fn carry_out(server: &mut Server, command: Command) -> Result<()> {
     let (host, running) = (server.launcher.host, server.running.as_mut().context("it does not serve")?);
     match command {
         Command::Forget(path) => {
+            let Served::Exports(exports) = &mut server.served else { bail!("private volumes have no disk to forget") };
             let kernel = &mut RunningKernel { running, state: &mut server.state, traffic: &mut server.traffic };
-            let forgotten = server.exports.forget(host, kernel, &path);
+            let forgotten = exports.forget(host, kernel, &path);
             supervise::check(server);
             forgotten
         }

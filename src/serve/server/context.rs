@@ -7,12 +7,12 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::running::Running;
+use super::served::Served;
 use crate::adapters::tcp_connections::ClosedConnections;
 use crate::serve::control::inbox::Request;
 use crate::serve::control::refusals::Refusals;
 use crate::serve::control::status::Status;
 use crate::serve::daemons::Launcher;
-use crate::serve::exports::Exports;
 use crate::serve::exports::traffic::Traffic;
 use crate::serve::handover::ownership::Ownership;
 use crate::serve::handover::predecessor::Predecessor;
@@ -42,7 +42,7 @@ pub struct Server<'a> {
     pub shared: &'a Shared,
     pub pod: Option<String>,
     pub running: Option<Running<'a>>,
-    pub exports: Exports,
+    pub served: Served,
     pub state: StateFolder,
     pub ownership: Option<Ownership>,
     pub kernel_changes: KernelChanges,
@@ -74,7 +74,7 @@ impl<'a> Server<'a> {
         launcher: Launcher<'a>,
         shared: &'a Shared,
         state: StateFolder,
-        exports: Exports,
+        served: Served,
         pod: Option<String>,
     ) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl<'a> Server<'a> {
             shared,
             pod,
             running: None,
-            exports,
+            served,
             state,
             ownership: None,
             kernel_changes: KernelChanges::default(),

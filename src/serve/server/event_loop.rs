@@ -225,11 +225,13 @@ impl EventLoop<'_> {
             match request {
                 Request::Wake => {}
                 Request::Check => supervise::check_in_full_now(&mut self.server),
-                Request::Reload => self.server.exports.request_reload(),
+                Request::Reload => self.server.served.request_reload(),
                 Request::Stop(mode) => self.events.push_back(Event::StopRequested(self.effective_stop_mode(mode))),
                 Request::HandOver(connection) => self.server.successors.add(connection),
                 Request::MountdLogged(message) => {
-                    self.server.refusals.handle_mountd_message(message, &self.server.exports)
+                    if let Some(exports) = self.server.served.exports() {
+                        self.server.refusals.handle_mountd_message(message, exports);
+                    }
                 }
                 Request::Describe(sender) => drop(sender.send(answer::describe(&mut self.server))),
                 Request::Command(command, sender) if self.state == State::Serving => {

@@ -10,6 +10,7 @@ mod for_exports;
 mod inspect;
 mod kernel;
 mod running;
+mod served;
 mod start;
 mod stop;
 mod supervise;
@@ -21,12 +22,14 @@ use anyhow::Result;
 
 use self::context::Server;
 pub use self::context::Shared;
+use self::served::Served;
 use crate::adapters::nfsd::{self, cld_pipe};
 use crate::adapters::serve_socket;
 use crate::host::Host;
 use crate::serve::config::Config;
 use crate::serve::control::inbox::Request;
 use crate::serve::daemons::{self, Launcher, MountdListener};
+use crate::serve::exports::Exports;
 use crate::serve::handover::pod;
 use crate::serve::lifecycle::start::{OnFailure, Preparation, preparations};
 use crate::serve::state::StateFolder;
@@ -46,14 +49,13 @@ pub fn run(
     let (pod, worker) = (pod::identity(host)?, DiskWorker::start()?);
     let threads_may_run = nfsd::may_have_threads(host)?;
     let mut state = StateFolder::find(host, config, &worker, threads_may_run);
-    let mut exports = for_exports::load(host, config, &worker, &mut state, shared)?;
+    let mut served = Served::load(host, config, &worker, &mut state, shared.requests.clone())?;
     let mut prepare = Some(prepare);
     for (preparation, on_failure) in preparations(threads_may_run) {
         let done = match preparation {
-            Preparation::FindSomethingToServe => exports.ensure_something_to_serve(),
-            Preparation::FindTheStateDisk => {
-                state.ensure_disk_is_mounted(|folder| exports.has_waiting_export_in(folder))
-            }
+            Preparation::FindSomethingToServe => served.exports().map_or(Ok(()), Exports::ensure_something_to_serve),
+            Preparation::FindTheStateDisk => state
+                .ensure_disk_is_mounted(|folder| served.exports().is_some_and(|it| it.has_waiting_export_in(folder))),
             Preparation::PrepareTheNode => prepare.take().map_or(Ok(()), |prepare| prepare()),
             Preparation::CreateTheStateFolder => {
                 // A failure becomes the folder's fault, which the health check reports.
@@ -68,7 +70,7 @@ pub fn run(
         }
     }
     mount_namespace::enter()?;
-    exports.install(host)?;
+    served.install(host)?;
     // The mount waits while the last unmount of a killed server stops its threads, which may wait for its nfsdcld.
     let is_alone = serve_socket::socket_names(host).is_ok_and(|all| all.iter().all(|it| *it == shared.socket));
     let mount_nfsd = || mount_namespace::mount_nfsd(host);
@@ -79,7 +81,7 @@ pub fn run(
         Launcher { host, control, config, on_mountd_message: &on_mountd_message },
         shared,
         state,
-        exports,
+        served,
         pod,
     );
     event_loop::run(server, inbox)

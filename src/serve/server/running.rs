@@ -14,6 +14,7 @@ use crate::serve::recovery::grace_period::GracePeriod;
 use crate::serve::recovery::lost_questions;
 use crate::serve::recovery::moves::Waker;
 use crate::serve::state::StateFolder;
+use crate::serve::volumes::{Answerer, Keeper};
 
 /// Dropping it ends the daemons, and leaves the kernel's threads, exports and locks to whoever comes next.
 pub struct Running<'a> {
@@ -21,6 +22,9 @@ pub struct Running<'a> {
     /// It is dropped before the daemons, since a thread that it is removing may wait for one of them.
     pub thread_pool: Option<ThreadPool>,
     pub supervisor: Supervisor<'a>,
+    /// These two take the place of mountd for private volumes.
+    pub answerer: Option<Answerer>,
+    pub keeper: Option<Keeper>,
     pub registry: Registry,
     pub grace_period: GracePeriod<'a>,
     pub late_disks: Stage,
@@ -38,6 +42,8 @@ impl<'a> Running<'a> {
             launcher,
             thread_pool: None,
             supervisor: Supervisor::new(launcher),
+            answerer: None,
+            keeper: None,
             registry: Registry::default(),
             grace_period: GracePeriod::new(launcher),
             late_disks: Stage::Awaiting,
@@ -87,6 +93,7 @@ impl<'a> Running<'a> {
     /// Call this just before the threads stop.
     pub fn prepare_for_a_stop(&mut self) {
         self.thread_pool = None;
+        self.answerer = None;
         self.grace_period.abandon();
         self.waker.take().into_iter().for_each(Waker::finish);
         // End statd first: a stopping lockd tells it to forget its clients, and the next start would then notify

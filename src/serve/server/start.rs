@@ -23,6 +23,7 @@ use crate::serve::recovery::moves::{Waker, nfs40};
 use crate::serve::state::{Record, StateFolder};
 use crate::serve::sys::children::Child;
 use crate::serve::sys::{clock, mount_namespace, wait};
+use crate::serve::volumes::Volumes;
 
 /// How long a successor gives its services to answer. It must be done before its predecessor gives up on it.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -38,7 +39,10 @@ pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Dura
     });
     let state = &mut server.state;
     match step {
-        Step::ResetKernel => threads::stop(host, control, &server.kernel_changes)?,
+        Step::ResetKernel => {
+            threads::stop(host, control, &server.kernel_changes)?;
+            server.served.volumes().into_iter().for_each(Volumes::note_that_no_file_is_held);
+        }
         Step::RecordClients => record_clients(running, state)?,
         Step::Daemons => {
             let may_lack_state = mode == StartMode::Adopt && state.has_fault();
@@ -50,14 +54,19 @@ pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Dura
             // No request is served without mountd. A kernel that has missed nfsdcld refuses reclaims, and a client that
             // is refused once has lost its locks.
             signal_mountd(running, Signal::SIGSTOP);
-            start_threads(running, mode, state, &mut server.kernel_changes, server.exports.late_disks())?;
+            start_threads(running, mode, state, &mut server.kernel_changes, server.served.late_disks())?;
             if must_start_again(running, &mut server.untracked_starts) {
                 return Ok(Some(Event::NfsdcldMissed));
             }
             signal_mountd(running, Signal::SIGCONT);
         }
         Step::Threads => start_threads(running, mode, state, &mut server.kernel_changes, None)?,
-        Step::CallClients => call_clients(running, state)?,
+        Step::CallClients => {
+            if let Some(volumes) = server.served.volumes() {
+                (running.keeper, running.answerer) = (Some(volumes.keep()?), Some(volumes.answer(host)?));
+            }
+            call_clients(running, state)?;
+        }
         Step::Check => return Ok(check(server, waited)),
     }
     crash::point();
@@ -153,9 +162,9 @@ fn call_clients(running: &mut Running, state: &mut StateFolder) -> Result<()> {
 fn check(server: &mut Server, waited: Duration) -> Option<Event> {
     let faults = supervise::check(server);
     let Some(predecessor) = &server.predecessor else { return Some(Event::Started { is_healthy: true }) };
-    server.error = predecessor.ensure_no_export_breaks(&server.exports.describe(|_| None)).err();
+    server.error = predecessor.ensure_no_export_breaks(&server.served.describe_for_a_take_over()).err();
     // Faults from a hung disk or state folder affected the predecessor too, so they do not fail the take-over.
-    if server.error.is_none() && !faults.is_empty() && !server.exports.has_hung_disk() && !server.state.has_fault() {
+    if server.error.is_none() && !faults.is_empty() && !server.served.has_hung_disk() && !server.state.has_fault() {
         if waited < VERIFY_TIMEOUT {
             return None;
         }

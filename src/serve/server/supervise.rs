@@ -13,12 +13,13 @@ use crate::serve::lifecycle::{Event, StopReason};
 use crate::serve::nfsd::figures::Figures;
 use crate::serve::recovery::moves::Waker;
 use crate::serve::sys::clock;
+use crate::serve::volumes::Volumes;
 
 const FAULTS_LOGGED: usize = 5;
 
 pub fn time_until_next_work(server: &Server) -> Duration {
     let of_daemons = server.running.as_ref().and_then(|running| running.supervisor.next_turn());
-    let next = server.exports.next_turn().map_or(server.next_check, |it| it.min(server.next_check));
+    let next = server.served.next_turn().map_or(server.next_check, |it| it.min(server.next_check));
     of_daemons.map_or(next, |it| it.min(next)).saturating_duration_since(Instant::now())
 }
 
@@ -42,6 +43,8 @@ pub fn turn(server: &mut Server) -> Option<Event> {
     if server.next_check <= Instant::now() {
         periodic_check(server);
         announce::write_record(server).ok();
+        reason_to_restart =
+            server.served.volumes().and_then(Volumes::take_reason_to_restart).map(StopReason::VolumeIsHeld);
         if control.threads().is_ok_and(|threads| threads == 0) {
             reason_to_restart = Some(StopReason::StoppedFromOutside);
         }
@@ -72,12 +75,13 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
     let Some(running) = &mut server.running else { return Vec::new() };
     running.grace_period.follow(&mut server.state, running.registry.lockd);
     let missed = [running.grace_period.take_missed(), running.waker.as_ref().map_or(0, Waker::take_missed)];
-    let a_disk_hangs = server.exports.has_hung_disk();
+    let a_disk_hangs = server.served.has_hung_disk();
     let may_be_unwell = a_disk_hangs || server.state.has_fault() || !running.supervisor.faults().is_empty();
     let is_full = may_be_unwell || server.next_calls <= started;
     let mut findings = Findings::default();
     if is_full {
-        findings = running.check_services(server.exports.summary.matches_by_name, may_be_unwell);
+        let looks_up_names = server.served.exports().is_some_and(|exports| exports.summary.matches_by_name);
+        findings = running.check_services(looks_up_names, may_be_unwell);
         running.supervisor.kill_unresponsive(&findings.silent, a_disk_hangs);
         server.next_calls = if findings.faults.is_empty() { started + clock::SERVICE_CALLS } else { started };
     }
@@ -90,8 +94,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
     }
 
     faults.extend(findings.faults.iter().cloned().chain(server.state.fault()));
-    let metered = server.exports.summary.metered.iter().filter(|_| config.listen.is_some());
-    let exports = for_exports::describe(server, metered);
+    let exports = config.listen.map(|_| server.served.describe_the_metered(&server.traffic)).unwrap_or_default();
     server.shared.status.send_if_modified(|status| {
         let faults_differ = status.faults != faults;
         match (faults_differ, faults.is_empty()) {
@@ -100,7 +103,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
             (false, _) => {}
         }
         (status.faults, status.a_disk_hangs, status.figures) = (faults, a_disk_hangs, figures);
-        (status.export_count, status.exports) = (server.exports.wanted.len(), exports);
+        (status.export_count, status.exports) = (server.served.count(), exports);
         status.clients = server.traffic.of_clients();
         status.missed_grace = [0, 1].map(|index| status.missed_grace[index] + missed[index]);
         if is_full {
@@ -131,5 +134,7 @@ pub fn count_traffic(server: &mut Server) {
     let Ok(mut connections) = tcp_connections::to_port(host, config.ports.nfs) else { return };
     connections.extend(server.ended_connections.iter().flat_map(ClosedConnections::take));
     server.traffic.count_clients(&connections);
-    server.refusals.log_high_port_refusals(&connections, &server.exports);
+    if let Some(exports) = server.served.exports() {
+        server.refusals.log_high_port_refusals(&connections, exports);
+    }
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 pub const HEALTH_CHECK: Duration = Duration::from_secs(3);
 /// The calls to each service, in a health check. While anything is wrong, and for `nfsprep health`, every check has them.
 pub const SERVICE_CALLS: Duration = Duration::from_secs(9);
+/// The look at the room on the disk of private volumes, and at a few of them. A change of their records is signalled.
+pub const VOLUMES: Duration = Duration::from_secs(3);
 /// The look at whether the TCP connections have changed, for the list of clients that a move needs.
 pub const CLIENT_LIST: Duration = Duration::from_secs(2);
 /// The look at whether requests wait for a thread.

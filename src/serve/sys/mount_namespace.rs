@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, umask};
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+use serde::{Deserialize, Serialize};
 
 use crate::adapters::modules;
 pub use crate::adapters::nfsd::exports::{SERVE_ROOT as EXPORT_ROOT, SERVE_TABLES as TABLES};
@@ -25,6 +26,30 @@ const PRIVATE: &str = "/run/nfsprep-serve";
 pub const PIPES: &str = "/run/nfsprep-serve/rpc_pipefs";
 pub const PIPES_STAND_IN: &str = "/run/nfsprep-serve/pipes";
 pub const STATE_STAND_IN: &str = "/run/nfsprep-serve/state";
+pub const VOLUMES: &str = "/run/nfsprep-serve/volumes";
+
+/// The server's thread, as a folder of `/proc`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ServerThread(PathBuf);
+
+impl ServerThread {
+    pub fn current() -> Self {
+        Self(format!("/proc/{}/task/{}", std::process::id(), nix::unistd::gettid()).into())
+    }
+
+    /// Moves the calling thread into the server's mount namespace for good.
+    pub fn enter(&self) -> Result<()> {
+        let namespace = File::open(self.0.join("ns/mnt")).context("opening the server's mount namespace")?;
+        unshare(CloneFlags::CLONE_FS)
+            .and_then(|()| setns(namespace, CloneFlags::CLONE_NEWNS))
+            .context("entering the server's mount namespace")
+    }
+
+    /// How another process reaches a path of that namespace.
+    pub fn path_from_outside(&self, path: &Path) -> PathBuf {
+        self.0.join("root").join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
 
 /// Translates a path from the caller's mount namespace to this one.
 pub fn path_inside(path: &Path) -> PathBuf {

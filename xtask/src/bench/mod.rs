@@ -3,6 +3,7 @@
 mod agent;
 mod claims;
 mod mounts;
+mod private_volumes;
 mod samples;
 mod serve;
 mod speed;
@@ -56,6 +57,10 @@ pub enum Part {
     Idle,
     /// How long provision takes for one claim and for many, its memory, and what a quota costs a writer
     Claims,
+    /// How soon a private volume is bound, and its speed against a folder and against nfs-ganesha
+    Volumes,
+    /// How the time, the memory and the idle CPU of the server for claims grow from 3 private volumes to 300
+    ManyVolumes,
     /// How long a pod stalls when the server for claims crashes, is replaced or moves
     ClaimMoves,
     /// The sizes of the images
@@ -86,6 +91,8 @@ pub fn run(parts: &[Part], binary: Option<PathBuf>) -> Result<()> {
             Part::Footprint => serve::footprint::measure(&serve::site(&binary)?, &mut targets),
             Part::Idle => serve::footprint::idle_cpu(&serve::site(&binary)?, &mut targets),
             Part::Claims => claims::measure(&binary, &mut targets),
+            Part::Volumes => private_volumes::speed(&binary, &mut targets),
+            Part::ManyVolumes => private_volumes::growth(&binary, &mut targets),
             Part::ClaimMoves => claims::moves(&binary, &mut targets),
             Part::Image => image_sizes(&mut targets)?,
         }

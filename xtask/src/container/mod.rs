@@ -35,8 +35,8 @@ impl Flavour {
     /// The most that a node may have to pull, for a release.
     pub fn max_bytes(self) -> u64 {
         match self {
-            Flavour::Bare => 5_000_000,
-            Flavour::Server => 11_500_000,
+            Flavour::Bare => 5_500_000,
+            Flavour::Server => 12_500_000,
         }
     }
 

@@ -33,7 +33,8 @@ pub enum Image {
     /// `Debian12Nfs` with Pacemaker, Corosync and SBD (stopped), Debian's NFS server and an iSCSI target. apt offers the
     /// initiator.
     Debian12Pacemaker,
-    /// `Debian12Nfs` with the CNI plugins, the tools for XFS, and an iSCSI target. apt offers the initiator.
+    /// `Debian12Nfs` with the CNI plugins, the tools for XFS, and an iSCSI target. apt offers the initiator, and
+    /// PostgreSQL.
     Debian12Claims,
     /// `Debian13Nfs` with Docker (running), Compose, skopeo, libnfs's client, and a Kerberos KDC with no realm.
     Debian13Extras,
@@ -50,7 +51,7 @@ const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-pack
 const FLEET: &str =
     "install=tgt,python3-apt offer=open-iscsi,cryptsetup,dmsetup,initramfs-tools,multipath-tools,cloud-init";
 const PACEMAKER: &str = "install=pacemaker,crmsh,sbd,nfs-kernel-server,tgt offer=open-iscsi";
-const CLAIMS: &str = "install=containernetworking-plugins,xfsprogs,tgt offer=open-iscsi";
+const CLAIMS: &str = "install=containernetworking-plugins,xfsprogs,tgt offer=open-iscsi,postgresql";
 const DOCKER_AND_PEERS: &str =
     "install=docker.io,docker-cli,docker-compose,skopeo,libnfs-utils,krb5-kdc,krb5-admin-server,krb5-user";
 

@@ -1,6 +1,9 @@
 //! A guest for `serve`, with a client in a network of its own.
 
+use super::outcome::must;
 use super::{Guest, Image, Outcome, Pod, RunningPod, Writer, quote};
+use crate::container::nfs_programs;
+use crate::dist::AMD64;
 
 pub struct Site {
     pub guest: Guest,
@@ -25,6 +28,16 @@ impl Site {
     #[track_caller]
     pub fn sh(&self, script: &str) -> Outcome {
         self.guest.sh(script)
+    }
+
+    /// Unpacks the server image, with this guest's nfsprep, as the root `/lab/shipped`.
+    #[track_caller]
+    pub fn unpack_the_server_image(&self) {
+        self.guest.put_file(must(nfs_programs(AMD64)), "/lab/nfs-programs.tar");
+        self.sh(
+            "mkdir shipped; tar -xf nfs-programs.tar -C shipped; ln image/nfsprep shipped/; cp /etc/hosts shipped/etc/",
+        )
+        .ok();
     }
 
     /// Debian 12's programs under an overlay, with `/srv/share` at `/mnt/data`, and a state volume.

@@ -22,6 +22,7 @@ use crate::serve::exports::Exports;
 use crate::serve::handover::predecessor::Predecessor;
 use crate::serve::state::{Record, StateFolder, exports_memory};
 use crate::serve::sys::disk_worker::DiskWorker;
+use crate::serve::volumes::Volumes;
 use crate::stop::Stop;
 
 const HOST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,16 +31,12 @@ pub fn run(config: &Config) -> Result<DryRun> {
     let (host, worker) = (&Host::resident(&Stop::never())?, DiskWorker::start()?);
     let (mut report, mut checks) = (DryRun::default(), vec![daemons::ensure_installed(host, config)]);
     let mut state = StateFolder::find(host, config, &worker, true);
-    let stored = exports_memory::read(&mut state);
-    match Exports::load(host, (&config.source, config.export_rules()), &worker, Arc::new(|| false), stored, true) {
-        Ok(exports) => {
-            let check_state_disk = |()| state.ensure_disk_is_mounted(|folder| exports.has_waiting_export_in(folder));
-            checks.push(exports.ensure_something_to_serve().and_then(check_state_disk));
-            report.exports.exports = exports.describe(|_| None);
-            report.exports.warnings = exports.warnings().into_iter().map(Warning).collect();
+    checks.push(match &config.volumes {
+        Some(source) => {
+            Volumes::load(host, source, &worker, || ()).map(|it| report.exports.exports = it.describe(|_| None))
         }
-        Err(error) => checks.push(Err(error)),
-    }
+        None => examine_the_exports(host, config, &worker, &mut state, &mut report),
+    });
     match nfsd::access(host, None)? {
         Access::Open(control) if control.has_owner()? => {
             let record = state.read(Record::FILE).unwrap_or_default();
@@ -70,6 +67,21 @@ pub fn run(config: &Config) -> Result<DryRun> {
     report.obstacles = checks.into_iter().filter_map(Result::err).map(|error| Warning(Problem::of(&error))).collect();
     report.would_start = report.obstacles.is_empty();
     Ok(report)
+}
+
+fn examine_the_exports(
+    host: &Host,
+    config: &Config,
+    worker: &DiskWorker,
+    state: &mut StateFolder,
+    report: &mut DryRun,
+) -> Result<()> {
+    let (source, stored) = ((&config.source, config.export_rules()), exports_memory::read(state));
+    let exports = Exports::load(host, source, worker, Arc::new(|| false), stored, true)?;
+    report.exports.exports = exports.describe(|_| None);
+    report.exports.warnings = exports.warnings().into_iter().map(Warning).collect();
+    exports.ensure_something_to_serve()?;
+    state.ensure_disk_is_mounted(|folder| exports.has_waiting_export_in(folder))
 }
 
 fn on_the_host<T: Send + 'static>(host: &Host, work: impl FnOnce(&Host) -> Result<T> + Send + 'static) -> Result<T> {

@@ -1,89 +1,138 @@
 //! The shipped server and its claims on real kubelets, with Debian's CNI plugins and kube-proxy.
 
-use xtask::lab::{ClaimPod, Cluster, Disturbance, Guest, Image, Lan, MovingServer};
+use xtask::container::Flavour;
+use xtask::lab::{ClaimPod, Cluster, Disturbance, Guest, Image, Lan, MovingServer, released_binary, upgrade_manual};
 
 use super::*;
 use crate::serve::MAKE_A_ROOT;
+
+const HOME: &str = "/srv/disk/volumes/.nfsprep";
+const SLEEP: &str = "exec sleep 100000";
 
 fn provide_the_disk(cluster: &Cluster) {
     cluster.provide_the_servers_disk(json!({"hostPath": {"path": "/srv/disk"}}));
 }
 
 #[test]
-fn pods_share_fill_grow_and_delete_a_claim_on_each_kind_of_disk() {
+fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     let lan = Lan::start();
     let (cluster, node) = &Cluster::with_one_node(&lan);
-    let with_kustomize = (claims_manual("apply -k"), claims_manual("delete -k manifests/claims\n"));
-    let with_helm = (claims_manual("helm upgrade"), claims_manual("helm uninstall"));
-    let narrowly =
-        "--set leastPrivilege=true,client.enabled=false,claims.clusterIP=10.96.0.9,claims.allow={10.244.1.1}";
-    let with_the_least = (format!("{} {narrowly}", with_helm.0.trim()), with_helm.1.clone());
-    for (file_system, (install, remove), event, error) in [
-        (FileSystem::Xfs, with_helm, "SizeEnforced", Some("No space left")),
-        (FileSystem::Ext4WithQuotas, with_the_least, "SizeEnforcedExceptForRoot", Some("quota exceeded")),
-        (FileSystem::Ext4, with_kustomize, "SizeNotEnforced", None),
-    ] {
-        node.mount_a_new_disk(file_system, "/srv/disk");
-        provide_the_disk(cluster);
-        cluster.sh(&install).ok();
-        node.sh("ls -I lost+found /srv/disk; ss -Hltn 'sport = :2049'; grep -l serviceaccount /proc/[0-9]*/mountinfo | wc -l")
-            .is("state\nvolumes\n1");
-        cluster.apply(claim("shared", "nfsprep", "4Mi"));
-        cluster.wait_for_event_about("shared", event);
-        let folder = cluster.wait_until_bound("shared");
-        let [root, user] = [("root", 0), ("user", 1000)]
-            .map(|(name, id)| ClaimPod::start(cluster, name, "node1", "shared", id, "exec sleep 100000"));
-        root.sh(node, "echo from root >/data/root").ok();
-        user.sh(node, "echo from a user >/data/user; cat /data/root").is("from root");
-        root.sh(node, "stat -c %u /data/root /data/user").is("0\n1000");
+    node.mount_a_new_disk(FileSystem::Ext4, "/srv/disk");
+    provide_the_disk(cluster);
+    cluster.sh(&claims_manual("helm upgrade")).ok();
+    node.sh(
+        "ls -I lost+found /srv/disk; ss -Hltn 'sport = :2049'; grep -l serviceaccount /proc/[0-9]*/mountinfo | wc -l",
+    )
+    .is("state\nvolumes\n1");
+    cluster.apply(claim("shared", "nfsprep", "16Mi"));
+    cluster.wait_until_bound("shared");
+    let [root, user] =
+        [("root", 0), ("user", 1000)].map(|(name, id)| ClaimPod::start(cluster, name, "node1", "shared", id, SLEEP));
+    root.sh(node, "echo from root >/data/root").ok();
+    user.sh(node, "echo from a user >/data/user; cat /data/root").is("from root");
+    root.sh(node, "stat -c %u /data/root /data/user").is("0\n1000");
 
-        let fill = "dd if=/dev/zero of=/data/large bs=1M count=6 conv=fsync; rm /data/large";
-        let size = "df -m /data | awk 'END { print $(NF - 4) }'";
-        match error {
-            Some(error) => drop((user.sh(node, size).is("4"), user.sh(node, fill).fails().prints(error))),
-            None => drop(user.sh(node, fill).ok()),
-        }
-        assert_eq!(root.sh(node, fill).code == 0, file_system != FileSystem::Xfs);
-        cluster.sh(&resize("shared", "16Mi")).ok();
-        cluster.wait_for_event_about("shared", "VolumeResizeSuccessful");
-        assert_eq!(user.sh(node, &format!("rm -f /data/large; {fill}; {size}")).ok().stdout == "16\n", error.is_some());
+    let fill = "dd if=/dev/zero of=/data/large bs=1M count=20 conv=fsync; rm /data/large";
+    root.sh(node, fill).fails().prints("No space left");
+    let capacity = "curl -fsS 127.0.0.1:10255/metrics | awk '/^kubelet_volume_stats_capacity_bytes.*shared/ { print int($2 / 2^20) }'";
+    node.wait_until(&format!("{capacity} | grep -x 16"));
+    cluster.sh(&resize("shared", "32Mi")).ok();
+    cluster.wait_for_event_about("shared", "VolumeResizeSuccessful");
+    root.sh(node, &format!("rm -f /data/large; {fill}")).ok();
 
-        cluster.sh("kubectl delete pod root user; kubectl delete pvc shared").ok();
-        cluster.wait_until(&format!("kubectl wait pv/{} --for delete --timeout 20s", volume_of(&folder)));
-        node.sh(&format!("ls /srv/disk/volumes; cat /srv/disk/volumes/.nfsprep/trash/{folder}/user")).is("from a user");
-        if file_system == FileSystem::Xfs {
-            cluster.sh(&claims_manual("example/claim.yaml")).ok();
-            cluster.sh(&claims_manual("undelete").replace("default-uploads-pvc-OLD-UID", &folder)).ok();
-            node.sh("cd /srv/disk/volumes/default-uploads-*; cat user; stat -c '%u %a' . user")
-                .is("from a user\n0 777\n1000 644");
-            cluster.sh(&claims_manual("claims-shell")).ok();
-            node.sh("ls /proc/$(pgrep -fxn 'sleep 100000')/root/volumes/.nfsprep/trash").is(&folder);
-            cluster.sh("kubectl delete -f manifests/example/claims-shell.yaml; kubectl delete pvc uploads").ok();
-            cluster.wait_until("[ $(kubectl get pv -o name) = persistentvolume/disk ]");
-        }
+    nobody_else_reaches_it(cluster, node);
 
-        cluster.sh(&remove).ok();
-        cluster.wait_until("pods=$(kubectl get pods -A -o name) && [ -z \"$pods\" ]");
-        node.sh("pgrep -x nfsd").exits(1);
-        cluster.sh("kubectl -n kube-system get {service,pvc}/nfsprep-claims").ok().prints("Bound");
-        cluster.sh(&claims_manual("delete -k manifests/claims-storage")).ok();
-        cluster.sh("kubectl delete pv disk; kubectl delete events --all").ok();
-        node.wait_until("umount /srv/disk");
-    }
+    // With the fewest privileges, and for the node alone.
+    let narrowly = "--set leastPrivilege=true,client.enabled=false,claims.allow={10.244.1.1}";
+    cluster.sh(&format!("{} {narrowly}", claims_manual("helm upgrade").trim())).ok();
+    user.sh(node, "echo again >>/data/user; sync").ok();
+
+    let volume = cluster.volume_of("shared")["metadata"]["name"].take();
+    let volume = volume.as_str().unwrap();
+    cluster.sh("kubectl delete pod root user; kubectl delete pvc shared").ok();
+    node.wait_until(&format!(
+        "debugfs -R 'cat data/user' {HOME}/trash/{volume}.ext4 | xargs | grep -x 'from a user again'"
+    ));
+    cluster.sh(&claims_manual("claims-shell")).ok();
+    node.sh("ls /proc/$(pgrep -fxn 'sleep 100000')/root/volumes/.nfsprep/trash").is(&format!("{volume}.ext4"));
+    cluster.sh("kubectl delete -f manifests/example/claims-shell.yaml").ok();
+
+    cluster.sh(&claims_manual("helm uninstall")).ok();
+    cluster.wait_until("pods=$(kubectl get pods -A -o name) && [ -z \"$pods\" ]");
+    node.sh("pgrep -x nfsd").exits(1);
+    cluster.sh("kubectl -n kube-system get {service,pvc}/nfsprep-claims").ok().prints("Bound");
+    cluster.sh(&claims_manual("delete -k manifests/claims-storage")).ok();
+    node.wait_until("umount /srv/disk");
+}
+
+/// Neither a pod with an inline volume, nor a machine that routes to the Service.
+fn nobody_else_reaches_it(cluster: &Cluster, node: &Guest) {
+    let server =
+        cluster.sh("kubectl -n kube-system get service nfsprep-claims -o jsonpath={.spec.clusterIP}").ok().stdout;
+    let inline =
+        ClaimPod::with_volume(cluster, "inline", "node1", json!({"nfs": {"server": server, "path": "/"}}), 0, SLEEP);
+    inline.sh(node, "ls /data").fails().prints("Permission denied");
+    inline.sh(node, "ls /data/.nfsprep").fails().prints("No such file");
+    cluster.sh("kubectl delete pod inline").ok();
+
+    node.sh("ip netns add stranger; ip link add stranger type veth peer name uplink netns stranger
+             ip address add 10.5.0.1/24 dev stranger; ip link set stranger up
+             ip -n stranger -batch - <<<$'address add 10.5.0.2/24 dev uplink\\nlink set uplink up\\nroute add default via 10.5.0.1'")
+        .ok();
+    node.sh(&format!("ip netns exec stranger unshare -u sh -ec 'hostname stranger; mount -o vers=4.2 {server}:/ /mnt; ls /mnt || umount /mnt'"))
+        .ok()
+        .prints("Permission denied");
+}
+
+#[test]
+fn the_last_releases_chart_is_upgraded_only_with_a_conversion_and_with_no_pod_on_a_claim() {
+    let lan = Lan::start();
+    let (cluster, node) = &Cluster::with_one_node(&lan);
+    node.mount_a_new_disk(FileSystem::Ext4, "/srv/disk");
+    provide_the_disk(cluster);
+    node.put_image_of(&released_binary("7c5d15a").unwrap(), Flavour::Server, "0.1.0", "/lab/released.tar");
+    node.sh("ctr -n k8s.io images import released.tar").ok();
+    let checkout = xtask::lab::quote(&xtask::workspace().to_string_lossy());
+    cluster.sh(&format!("mkdir released; git -C {checkout} archive 7c5d15a manifests/chart | tar -x -C released")).ok();
+    let install = format!("{} --set client.enabled=false", claims_manual("helm upgrade").trim());
+    cluster.sh(&install.replace("manifests/chart", "released/manifests/chart")).ok();
+    cluster.apply(claim("old", "nfsprep", "1Mi"));
+    cluster.wait_until_bound("old");
+    ClaimPod::start(cluster, "user", "node1", "old", 1000, SLEEP).sh(node, "echo kept >/data/file").ok();
+
+    cluster.sh(&install).fails().prints("--set claims.convert=true");
+    cluster.sh(&upgrade_manual("helm upgrade")).fails().prints("default/user (claim old)");
+    cluster.sh("kubectl delete pod user").ok();
+    cluster.sh(&upgrade_manual("helm upgrade")).ok();
+    cluster.wait_until("kubectl get pv -o jsonpath={..nfs.path} | grep /private-");
+    cluster.sh(&upgrade_manual("kubectl events")).ok().prints("VolumeConverted");
+    cluster.wait_until_bound("old");
+    ClaimPod::start(cluster, "user", "node1", "old", 1000, SLEEP)
+        .sh(node, "cat /data/file; stat -c %u /data/file")
+        .is("kept\n1000");
+    cluster.sh(&format!("{install} --dry-run=server")).ok();
 }
 
 #[test]
 fn the_netboot_deployment_boots_a_diskless_guest_from_a_claim() {
     let lan = Lan::start();
     let (cluster, node) = &Cluster::with_one_node(&lan);
-    // On the root disk, so that the diskless guest's files can be hard links.
-    node.sh("mkdir /srv/disk").ok();
+    node.mount_a_new_disk_of("20G", FileSystem::Ext4, "/srv/disk");
     provide_the_disk(cluster);
     cluster.sh(&claims_manual("apply -k")).ok();
+    // On a disk that has no folder, the conversion does nothing.
+    cluster.sh(&upgrade_manual("apply -k")).ok();
     cluster.sh("kubectl apply -k manifests/example/storage-nfsprep").ok();
     cluster.wait_until("[ $(kubectl -n ainur-netboot get pvc | grep -c 'Bound .* nfsprep ') = 6 ]");
-    let root = "/srv/disk/volumes/ainur-netboot-pi-netboot-os-*";
-    node.sh(&format!("cd {root}; {MAKE_A_ROOT}")).ok();
+    let volume =
+        cluster.sh("kubectl -n ainur-netboot get pvc pi-netboot-os -o jsonpath={.spec.volumeName}").ok().stdout;
+    // Straight into the volume's file system, and without what is large and not needed for a boot.
+    let left_out = "{'usr/bin/containerd*',usr/bin/ctr,usr/sbin/runc,usr/lib/cni,usr/share,'usr/lib/python3*'}";
+    node.sh(&format!(
+        "mkdir /srv/os /srv/root; cd /srv/root; {MAKE_A_ROOT}; mount $(losetup -nO NAME -j {HOME}/private/{volume}.ext4) /srv/os
+         tar -c --exclude={left_out} * | tar -x -C /srv/os/data"
+    ))
+    .ok();
     cluster.sh("kubectl apply -k manifests/pi-netboot-serve").ok();
     cluster.wait_until("kubectl -n ainur-netboot wait pod -l component=nfs --for condition=Ready --timeout 20s");
     node.sh("grep ' /mnt/nfsshare ' /proc/$(pgrep -fx '/nfsprep serve --take-over')/mountinfo").prints("nfs4 10.96.0.");
@@ -92,7 +141,7 @@ fn the_netboot_deployment_boots_a_diskless_guest_from_a_claim() {
     node.sh("renice -n -15 -p $(pgrep -x nfsd)").ok();
     let pi = Guest::diskless(Image::Debian12Claims, &lan, 4, "10.7.0.1:/mnt/nfsshare");
     pi.sh("echo booted >/lab/word; sync; findmnt -no SOURCE /; cat /proc/1/comm").is("10.7.0.1:/mnt/nfsshare\nsystemd");
-    node.wait_until(&format!("grep booted {root}/lab/word"));
+    node.wait_until("grep booted /srv/os/data/lab/word");
 }
 
 #[test]

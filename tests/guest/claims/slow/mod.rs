@@ -2,6 +2,7 @@ mod faults;
 mod kills;
 mod kubelets;
 mod life;
+mod private;
 mod tenants;
 
 use serde_json::json;

@@ -17,8 +17,6 @@ pub mod throughput;
 use std::path::Path;
 
 use anyhow::Result;
-use xtask::container::nfs_programs;
-use xtask::dist::AMD64;
 use xtask::lab::{Guest, Image, NfsServer, Pod, RunningPod, Site};
 
 use super::samples::RANDOMISATION;
@@ -30,12 +28,8 @@ const SERVING: &str = "serving";
 
 pub fn site(binary: &Path) -> Result<Site> {
     let site = Site::on(Guest::with_nfsprep(Image::Debian12Extras, binary));
-    site.guest.put_file(nfs_programs(AMD64)?, "/lab/nfs-programs.tar");
-    site.sh(&format!(
-        "mkdir shipped; tar -xf nfs-programs.tar -C shipped; ln image/nfsprep shipped/
-         tee shipped/etc/hosts /srv/server/etc/hosts </etc/hosts; modprobe nfsd; echo 2 >{RANDOMISATION}"
-    ))
-    .ok();
+    site.unpack_the_server_image();
+    site.sh(&format!("cp /etc/hosts /srv/server/etc/; modprobe nfsd; echo 2 >{RANDOMISATION}")).ok();
     // The third-party image has no such setting.
     site.sh("sed -i /manage-gids/d /srv/server/etc/nfs.conf").ok();
     Ok(site)

@@ -3,12 +3,14 @@
 mod moves;
 mod nas;
 mod pods;
+mod private;
 
 use serde_json::{Value, json};
 
 pub use self::moves::{Disturbance, MovingServer, Stall};
 pub use self::nas::Nas;
 pub use self::pods::ClaimPod;
+pub use self::private::PrivateNas;
 use super::{Cluster, Guest, Image, Lan, Outcome, binary, sh_blocks};
 
 const MANUAL: &str = include_str!("../../../../docs/claims.md");
@@ -27,6 +29,18 @@ pub fn claims_manual(word: &str) -> String {
     commands_in(MANUAL, word)
 }
 
+/// The commands of `docs/claims-nas.md` that have `word`.
+#[track_caller]
+pub fn nas_manual(word: &str) -> String {
+    commands_in(include_str!("../../../../docs/claims-nas.md"), word)
+}
+
+/// The commands of `docs/claims-upgrade.md` that have `word`.
+#[track_caller]
+pub fn upgrade_manual(word: &str) -> String {
+    commands_in(include_str!("../../../../docs/claims-upgrade.md"), word)
+}
+
 /// A ReadWriteMany claim in the namespace `default`.
 pub fn claim(name: &str, class: &str, size: &str) -> Value {
     let resources = json!({"requests": {"storage": size}});
@@ -41,19 +55,27 @@ pub enum FileSystem {
     Xfs,
     Ext4WithQuotas,
     Ext4,
+    /// It cannot reserve room.
+    Ext3,
 }
 
 impl Guest {
     /// Mounts an empty disk of 4 GiB. Its image is `/lab/disk.img`.
     #[track_caller]
     pub fn mount_a_new_disk(&self, file_system: FileSystem, place: &str) {
+        self.mount_a_new_disk_of("4G", file_system, place);
+    }
+
+    #[track_caller]
+    pub fn mount_a_new_disk_of(&self, size: &str, file_system: FileSystem, place: &str) {
         let (format, options) = match file_system {
             FileSystem::Xfs => ("mkfs.xfs -q", "loop,prjquota"),
             FileSystem::Ext4WithQuotas => ("mkfs.ext4 -q -E lazy_journal_init -O project,quota", "loop,prjquota"),
             FileSystem::Ext4 => ("mkfs.ext4 -q -E lazy_journal_init", "loop"),
+            FileSystem::Ext3 => ("mkfs.ext3 -q -E lazy_journal_init -T largefile", "loop"),
         };
         self.sh(&format!(
-            "rm -f disk.img; truncate -s 4G disk.img; {format} disk.img; mkdir -p {place}; mount -o {options} disk.img {place}"
+            "rm -f disk.img; truncate -s {size} disk.img; {format} disk.img; mkdir -p {place}; mount -o {options} disk.img {place}"
         ))
         .ok();
     }
@@ -89,6 +111,33 @@ impl Cluster {
             .stdout
             .trim()
             .into()
+    }
+
+    /// `fields` replace those of the shipped class.
+    #[track_caller]
+    pub fn add_class(&self, name: &str, fields: Value) {
+        let mut class = self.objects("cat manifests/claims/class.yaml").remove(0);
+        class["metadata"] = json!({"name": name});
+        fields.as_object().into_iter().flatten().for_each(|(key, value)| class[key] = value.clone());
+        self.apply(class);
+    }
+
+    /// The claim's PersistentVolume.
+    #[track_caller]
+    pub fn volume_of(&self, claim: &str) -> Value {
+        self.sh(&format!("kubectl get pv $(kubectl get pvc {claim} -o jsonpath={{.spec.volumeName}}) -o json"))
+            .ok()
+            .json()
+    }
+
+    /// The command that mounts the claim's volume at `/mnt/CLAIM`, with what the volume says.
+    #[track_caller]
+    pub fn mount_command(&self, claim: &str) -> String {
+        let spec = self.volume_of(claim)["spec"].take();
+        let text = |value: &Value| value.as_str().expect("text").to_owned();
+        let options = Vec::from_iter(spec["mountOptions"].as_array().expect("options").iter().map(text)).join(",");
+        let source = format!("{}:{}", text(&spec["nfs"]["server"]), text(&spec["nfs"]["path"]));
+        format!("mkdir -p /mnt/{claim}; mount -t nfs -o {options} {source} /mnt/{claim}")
     }
 
     /// Gives the messages of nfsprep's Events with that reason, about the claim or volume `name`.

@@ -15,8 +15,9 @@ const SERVER: &str = "kubectl -n kube-system get pod nfsprep-claims-0";
 const WRITER: &str = "exec /lab/lock-user busy /data/locked >/lab/writer.times 2>/lab/writer.errors";
 /// The kernel's messages, and the logs of the server's present and former containers that the kubelet has kept.
 const EVIDENCE: &str = "date -u; dmesg --time-format iso; tail -vn 300 /var/log/pods/*_nfsprep-claims-0_*/nfs/*.log";
-/// A shell word for the volumes' folder on the server's node.
-const VOLUMES: &str = "/proc/$(pgrep -f '^/nfsprep provision')/root/volumes";
+/// A command that gives the path of the writer's file on the server's node.
+const LOCKED_FILE: &str =
+    "ls /proc/$(pgrep -f '^/nfsprep serve')/task/*/root/run/nfsprep-serve/volumes/*/data/locked | head -1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disturbance {
@@ -66,8 +67,8 @@ impl MovingServer {
                  tgtadm --mode target --op bind --tid 1 --initiator-address ALL"
             ))
             .ok();
-        let iscsi = json!({"targetPortal": PORTAL, "iqn": TARGET, "lun": 1, "fsType": "xfs"});
-        cluster.provide_the_servers_disk(json!({"iscsi": iscsi, "mountOptions": ["prjquota"]}));
+        let iscsi = json!({"targetPortal": PORTAL, "iqn": TARGET, "lun": 1, "fsType": "ext4"});
+        cluster.provide_the_servers_disk(json!({"iscsi": iscsi}));
         cluster.sh("kubectl cordon node2").ok();
         install(&cluster, "");
         cluster.apply(claim("shared", "nfsprep", "64Mi"));
@@ -151,7 +152,7 @@ impl MovingServer {
     fn assert_nothing_lost(&self, servers_node: &Guest, writes: usize) {
         servers_node
             .sh(&format!(
-                "file=$(echo {VOLUMES}/default-shared-*/locked); head -n {writes} $file | cmp - <(seq -f %07.0f {writes})
+                "file=$({LOCKED_FILE}); head -n {writes} $file | cmp - <(seq -f %07.0f {writes})
                  device=$(stat -c '%Hd %Ld' $file); grep -E \"POSIX .* $(printf %02x:%02x $device):$(stat -c %i $file) \" /proc/locks"
             ))
             .ok();

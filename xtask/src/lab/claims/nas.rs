@@ -3,12 +3,11 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{FileSystem, claim, commands_in};
+use super::{FileSystem, claim, nas_manual};
 use crate::lab::{Cluster, Guest, Image, Site};
 
-const MANUAL: &str = include_str!("../../../../docs/claims-nas.md");
 const EXPORT: &str = "/srv/volumes 10.9.0.0/24(rw,no_root_squash,no_subtree_check)";
 
 pub struct Nas {
@@ -38,10 +37,11 @@ impl Nas {
             .sh("sed -i /manage-gids/d /etc/nfs.conf; ln /usr/local/bin/nfsprep /usr/bin/; systemctl daemon-reload")
             .ok();
 
-        cluster.sh(&commands_in(MANUAL, "kubectl apply")).ok();
+        cluster.sh(&nas_manual("claims-token")).ok();
+        cluster.sh(&nas_manual("claims/class.yaml")).ok();
         guest.put("/lab/nas.kubeconfig", cluster.sh("cat nas.kubeconfig").ok().stdout);
         cluster.connect_at_its_own_address(guest);
-        guest.sh(&commands_in(MANUAL, "systemctl enable")).ok().prints("claims-disk");
+        guest.sh(&nas_manual("systemctl enable")).ok().prints("claims-disk");
         Self { site, cluster }
     }
 
@@ -51,13 +51,9 @@ impl Nas {
         self.site.sh("systemctl start nfs-server; echo Y >/proc/fs/nfsd/v4_end_grace || true").ok();
     }
 
-    /// `fields` replace those of the shipped class.
     #[track_caller]
     pub fn add_class(&self, name: &str, fields: Value) {
-        let mut class = self.cluster.objects("cat manifests/claims/class.yaml").remove(0);
-        class["metadata"] = json!({"name": name});
-        fields.as_object().into_iter().flatten().for_each(|(key, value)| class[key] = value.clone());
-        self.cluster.apply(class);
+        self.cluster.add_class(name, fields);
     }
 
     /// Waits until it is bound, and gives the path of its folder.
@@ -70,12 +66,7 @@ impl Nas {
     /// Mounts the claim's volume at the client's `/mnt/CLAIM`, with what the volume says.
     #[track_caller]
     pub fn mount(&self, claim: &str) {
-        let volume = format!("kubectl get pv $(kubectl get pvc {claim} -o jsonpath={{.spec.volumeName}}) -o json");
-        let spec = self.cluster.sh(&volume).ok().json()["spec"].take();
-        let text = |value: &Value| value.as_str().expect("text").to_owned();
-        let options = Vec::from_iter(spec["mountOptions"].as_array().expect("options").iter().map(text)).join(",");
-        let source = format!("{}:{}", text(&spec["nfs"]["server"]), text(&spec["nfs"]["path"]));
-        self.site.client(&format!("mkdir -p /mnt/{claim}; mount -t nfs -o {options} {source} /mnt/{claim}")).ok();
+        self.site.client(&self.cluster.mount_command(claim)).ok();
     }
 
     #[track_caller]

@@ -1,6 +1,6 @@
 //! Pods that use a claim, on a real kubelet.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lab::{Cluster, Guest, Outcome, quote};
 
@@ -13,8 +13,14 @@ impl ClaimPod {
     /// Waits until it runs `script` as `user`.
     #[track_caller]
     pub fn start(cluster: &Cluster, name: &str, node: &str, claim: &str, user: u32, script: &str) -> Self {
-        let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
-        volumes.push(json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}}));
+        Self::with_volume(cluster, name, node, json!({"persistentVolumeClaim": {"claimName": claim}}), user, script)
+    }
+
+    /// The same with any `source` of a volume.
+    #[track_caller]
+    pub fn with_volume(cluster: &Cluster, name: &str, node: &str, mut source: Value, user: u32, script: &str) -> Self {
+        source["name"] = "data".into();
+        let (mut volumes, mut mounts) = (vec![source], Vec::new());
         mounts.push(json!({"name": "data", "mountPath": "/data"}));
         for folder in ["lab", "usr", "lib", "lib64"] {
             volumes.push(json!({"name": folder, "hostPath": {"path": format!("/{folder}")}}));

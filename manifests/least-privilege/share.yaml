@@ -1,7 +1,7 @@
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: nfsprep-claims
+  name: nfsprep-share
 spec:
   template:
     spec:
@@ -15,11 +15,3 @@ spec:
             capabilities:
               drop: [ALL]
               add: [SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, SETPCAP, SETUID, SETGID, NET_BIND_SERVICE, NET_RAW, NET_ADMIN, KILL, DAC_OVERRIDE]
-        - name: hold
-          securityContext:
-            privileged: null
-            seccompProfile: {type: RuntimeDefault}
-            appArmorProfile: {type: Unconfined}
-            capabilities:
-              drop: [ALL]
-              add: [SYS_ADMIN]
