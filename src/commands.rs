@@ -40,10 +40,8 @@ enum Task {
     ServeDryRun(Box<serve::Config>),
     Hold,
     Provision(provision::Config),
-    ConvertVolumes {
-        folder: PathBuf,
-        dry_run: bool,
-    },
+    Volumes(VolumesFlags),
+    EnsureUnused(String),
     Clients {
         evict: Option<IpAddr>,
     },
@@ -138,7 +136,8 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
         }
         Command::Hold => Task::Hold,
         Command::Provision(flags) => Task::Provision(provision::Config::new(flags, &cli.settings.provision)?),
-        Command::Volumes(VolumesFlags { folder, dry_run, .. }) => Task::ConvertVolumes { folder, dry_run },
+        Command::Volumes(flags) => Task::Volumes(flags),
+        Command::EnsureUnused { address } => Task::EnsureUnused(address),
         Command::Health { live } => Task::Health { live },
         Command::Clients { evict } => Task::Clients { evict },
         Command::Exports { forget } => Task::Exports { forget },
@@ -203,9 +202,8 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
             Task::Provision(config) => {
                 provision::run(config, &settings, &Stop::on_signals()?).await.map(|()| Exit::Done)
             }
-            Task::ConvertVolumes { folder, dry_run } => {
-                list(&provision::command::convert(&folder, dry_run)?, settings.output)
-            }
+            Task::Volumes(flags) => work_on_volumes(flags, settings.output),
+            Task::EnsureUnused(address) => provision::ensure_unused(&address).await.map(|()| Exit::Done),
             Task::Exports { forget } => list(&serve::client::exports(forget.as_deref())?, settings.output),
             Task::Clients { evict: None } => list(&serve::clients::list()?, settings.output),
             Task::Clients { evict: Some(address) } => list(
@@ -330,5 +328,17 @@ fn print(text: &str) -> Result<()> {
     match anstream::stdout().write_all(secret::hide_names(text).as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("writing the report"),
+    }
+}
+
+fn work_on_volumes(
+    VolumesFlags { folder, convert, purge, republish, dry_run }: VolumesFlags,
+    format: Format,
+) -> Result<Exit> {
+    match purge {
+        Some(name) => list(&provision::command::purge(&folder, &name, dry_run)?, format),
+        None if convert => list(&provision::command::convert(&folder, dry_run)?, format),
+        None if republish => list(&provision::command::republish(&folder, dry_run)?, format),
+        None => list(&provision::command::list(&folder)?, format),
     }
 }

@@ -63,3 +63,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.path }} on {{ or $labels.node $labels.instance }} has {{ $value | humanizePercentage }} of its space left."
+      # These read the metrics of `provision --listen`.
+      - alert: NfsprepClaimNearlyFull
+        expr: nfsprep_claim_used_bytes / nfsprep_claim_size_bytes > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.claim_namespace }}/{{ $labels.claim }} has used {{ $value | humanizePercentage }} of its size. Raise it, or remove files."
+      - alert: NfsprepClaimNearlyOutOfFiles
+        expr: nfsprep_claim_files / nfsprep_claim_max_files > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.claim_namespace }}/{{ $labels.claim }} has {{ $value | humanizePercentage }} of the files that it may have. Raise its size, or remove files."
+      - alert: NfsprepNoRoomForClaims
+        expr: nfsprep_provision_disk_unpromised_bytes / nfsprep_provision_disk_size_bytes < 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The claims' disk on {{ or $labels.node $labels.instance }} has {{ $value | humanizePercentage }} left to promise. Enlarge it, or empty the trash."
+      - alert: NfsprepProvisionDown
+        # A pod that does not start is no target, so no scrape of it fails.
+        expr: >-
+          nfsprep_provision_ready == 0
+          or (count by (job) (max_over_time(nfsprep_provision_ready[6h])) unless count by (job) (nfsprep_provision_ready))
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "No claim is made, grown or deleted. The log of `nfsprep provision` says why."

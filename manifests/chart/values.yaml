@@ -31,8 +31,11 @@ client:
 # ReadWriteMany claims of the StorageClass nfsprep, from one server on one disk.
 claims:
   enabled: false
+  # An upgrade without `enabled` removes a running server only with this, since Helm forgets the flags of earlier commands.
+  remove: false
   # The ReadWriteOnce claim that has every volume. It outlives the release.
   disk:
+    # A disk that is larger already stays as it is.
     size: 20Gi
     # Empty means the cluster's default.
     storageClassName: ""
@@ -43,9 +46,10 @@ claims:
   # Turns the folders of release 0.1.0 into private volumes, before the server starts. Otherwise it does nothing.
   convert: false
   # The addresses that may mount a volume whose name they know, such as those from which your nodes reach a Service.
-  allow: ["*"]
-  # Export options. With root_squash, a pod that is root can neither own nor chown files.
-  options: no_root_squash
+  # Empty means any. To widen a list that is in force, give ["*"].
+  allow: []
+  # Export options. Empty means no_root_squash. With root_squash, a pod that is root can neither own nor chown files.
+  options: ""
   # The grace period must outlast two leases, in which a client gives up on the old pod.
   lease: 10s
   grace: 45s

@@ -1,33 +1,17 @@
 //! The connection to an API server, and its Events. The generated types of its objects are kept out of the binary.
 
-use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use kube::Client;
 use kube::api::PatchParams;
 use kube::core::Status;
-use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::resolver;
+pub use super::kubernetes_client::connect;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_CHARS: usize = 1024;
-
-/// Where the server's name has several addresses, successive `attempt`s take them in turn.
-pub async fn connect(mut config: Config, attempt: usize) -> Result<Client> {
-    config.default_retry = false;
-    let host = config.cluster_url.host().context("the API server's address is empty")?.to_owned();
-    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() {
-        // Given a name, the client would call getaddrinfo, which a static binary must not.
-        let addresses = resolver::resolve(&host).await?;
-        let address = addresses.iter().cycle().nth(attempt).with_context(|| format!("{host} has no address"))?;
-        let address = SocketAddr::new(*address, config.cluster_url.port_u16().unwrap_or(443));
-        config.cluster_url = format!("https://{address}{}", config.cluster_url.path()).parse()?;
-        config.tls_server_name.get_or_insert(host);
-    }
-    Ok(Client::try_from(config)?)
-}
 
 pub async fn send(client: &Client, request: hyper::Request<Vec<u8>>) -> Result<String> {
     let reply = tokio::time::timeout(REQUEST_DEADLINE, client.request_text(request)).await;
@@ -55,6 +39,11 @@ impl std::error::Error for Refusal {}
 
 fn has_code(error: &anyhow::Error, code: u16) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0.code == code)
+}
+
+/// Whether the same request may well succeed later.
+pub fn is_passing(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refusal>().is_none_or(|refusal| refusal.0.code == 429 || refusal.0.code >= 500)
 }
 
 pub fn is_forbidden(error: &anyhow::Error) -> bool {

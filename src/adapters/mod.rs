@@ -7,6 +7,7 @@ pub mod http;
 pub mod inotify;
 pub mod iscsi;
 pub mod kubernetes;
+mod kubernetes_client;
 pub mod lockd;
 pub mod modules;
 mod netlink;

@@ -123,7 +123,9 @@ mod tests {
 
         let alerts = include_str!("../../manifests/chart/alerts.yaml");
         let words = alerts.split(|letter: char| !letter.is_ascii_lowercase() && letter != '_');
-        for name in words.filter(|word| word.starts_with("nfsprep_") && !word.starts_with("nfsprep_serve_")) {
+        let is_anothers =
+            |word: &str| ["serve", "provision", "claim"].iter().any(|it| word.starts_with(&format!("nfsprep_{it}_")));
+        for name in words.filter(|word| word.starts_with("nfsprep_") && !is_anothers(word)) {
             assert!(series.iter().any(|line| line.split([' ', '{']).next() == Some(name)), "an alert reads {name}");
         }
     }

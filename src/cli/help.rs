@@ -46,7 +46,12 @@ fn examples(command: &str) -> Vec<String> {
             "provision /srv/volumes --server 192.168.1.10 --private",
             "provision /data --server nas --export /srv/volumes --provisioner nfsprep/nas",
         ],
-        "volumes" => &["volumes /srv/volumes --convert --dry-run", "volumes /srv/volumes --convert"],
+        "volumes" => &[
+            "volumes /srv/volumes",
+            "volumes /srv/volumes --purge shop/uploads",
+            "volumes /srv/volumes --republish --dry-run",
+        ],
+        "ensure-unused" => &["ensure-unused 10.43.0.50", "ensure-unused 10.43.0.50 --log-format json"],
         "doctor" => {
             &["doctor client", "doctor --mount /mnt/data --write", "doctor --server nas --export /srv/pi --netboot"]
         }
@@ -74,7 +79,7 @@ fn settings_of(command: &str) -> Vec<String> {
         "nfsprep" => return Vec::new(),
         "health" | "exports" | "clients" => return vec!["output".to_owned()],
         "serve" => of_serve.iter().map(String::as_str).chain(["output"]).collect(),
-        "hold" => Vec::new(),
+        "hold" | "ensure-unused" => Vec::new(),
         "provision" => vec!["private", "provisioner", "listen"],
         "volumes" => vec!["output"],
         "status" => [&PASS_SETTINGS[..], &["host-root"]].concat(),

@@ -90,8 +90,11 @@ pub enum Command {
     Hold,
     /// Stay resident, and give each Kubernetes claim a volume of its size
     Provision(ProvisionFlags),
-    /// Work on the volumes that provision has made in a folder
+    /// List the volumes that provision has made in a folder, or work on them
     Volumes(VolumesFlags),
+    /// Fail if pods use claims of the server at this address; the chart runs it before it is uninstalled
+    #[command(hide = true)]
+    EnsureUnused { address: String },
     /// Say why NFS does not work on this node, on one mount, or from here to a server
     Doctor(Doctor),
     #[command(flatten)]
@@ -129,10 +132,16 @@ pub struct VolumesFlags {
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
     /// Turn each volume that is a folder into a private volume; nothing may use them meanwhile
-    #[arg(long, required = true)]
+    #[arg(long, group = "change")]
     pub convert: bool,
+    /// Remove a volume of the trash, or an orphan, for good; give its name, or NAMESPACE/CLAIM
+    #[arg(long, value_name = "NAME", group = "change")]
+    pub purge: Option<String>,
+    /// Have provision make each PersistentVolume again that is missing, or has another address than today's
+    #[arg(long, group = "change")]
+    pub republish: bool,
     /// Say what would change, and change nothing
-    #[arg(long)]
+    #[arg(long, requires = "change")]
     pub dry_run: bool,
 }
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::checks;
+use super::facts::claims::{self, Claims};
 use super::report::Diagnosis;
-use crate::adapters::volumes::{Disk, Survey};
+use crate::adapters::volumes::Disk;
 use crate::host::Host;
 use crate::report::finding::judge;
 use crate::stop::Stop;
@@ -20,9 +21,9 @@ pub fn examine_claims(folder: &Path) -> Diagnosis {
     Diagnosis { subject: folder.display().to_string(), findings, rpc: None }
 }
 
-fn survey(disk: Arc<Disk>) -> Result<Survey> {
+fn survey(disk: Arc<Disk>) -> Result<Claims> {
     let ((sender, receiver), surveyed) = (mpsc::channel(), Arc::clone(&disk));
-    let take = move || Survey::take(&Host::resident(&Stop::never())?, &surveyed);
+    let take = move || claims::gather(&Host::resident(&Stop::never())?, &surveyed);
     std::thread::Builder::new().spawn(move || sender.send(take()).ok())?;
     receiver.recv_timeout(DISK_TIMEOUT).map_err(|_| disk.does_not_answer())?
 }

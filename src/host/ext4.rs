@@ -4,11 +4,12 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use linux_raw_sys::ioctl::{EXT4_IOC_RESIZE_FS, EXT4_IOC_SHUTDOWN};
+use linux_raw_sys::ioctl::{EXT4_IOC_RESIZE_FS, EXT4_IOC_SHUTDOWN, FS_IOC_FIEMAP, FS_IOC_GETFSMAP};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, fsconfig_create, fsconfig_reconfigure, fsconfig_set_flag,
@@ -75,4 +76,113 @@ pub fn shut_down(top: &File) -> io::Result<()> {
     let manner = SHUT_DOWN_CLEANLY;
     // SAFETY: this command reads one `u32`.
     Ok(unsafe { ioctl(top, EXT4_IOC_SHUTDOWN, &raw const manner as usize) }?)
+}
+
+/// How many records the kernel gives at a time.
+const BATCH: usize = 256;
+
+/// `struct fsmap`. `linux-raw-sys` binds neither <linux/fsmap.h> nor <linux/fiemap.h>.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Mapping {
+    device: u32,
+    flags: u32,
+    physical: u64,
+    owner: u64,
+    offset: u64,
+    length: u64,
+    reserved: [u64; 3],
+}
+
+/// `struct fsmap_head`.
+#[repr(C)]
+struct Mappings {
+    flags: [u32; 2],
+    room: u32,
+    count: u32,
+    reserved: [u64; 6],
+    keys: [Mapping; 2],
+    records: [Mapping; BATCH],
+}
+
+/// The parts of the device that hold nothing.
+pub fn free_blocks(top: &File) -> io::Result<Vec<Range<u64>>> {
+    const HAS_A_SPECIAL_OWNER: u32 = 0x10;
+    const IS_THE_LAST: u32 = 0x20;
+    const FREE: u64 = 1;
+
+    let none = Mapping::default();
+    let end =
+        Mapping { device: u32::MAX, flags: u32::MAX, physical: u64::MAX, owner: u64::MAX, offset: u64::MAX, ..none };
+    let mut all = Mappings {
+        flags: [0; 2],
+        room: BATCH as u32,
+        count: 0,
+        reserved: [0; 6],
+        keys: [none, end],
+        records: [none; BATCH],
+    };
+    let mut free = Vec::new();
+    loop {
+        // SAFETY: this command reads one `fsmap_head`, and writes it with at most `room` records.
+        unsafe { ioctl(top, FS_IOC_GETFSMAP, &raw mut all as usize) }?;
+        let records = &all.records[..all.count as usize];
+        let is_free = |it: &&Mapping| it.flags & HAS_A_SPECIAL_OWNER != 0 && it.owner == FREE;
+        free.extend(records.iter().filter(is_free).map(|it| it.physical..it.physical + it.length));
+        match records.last() {
+            Some(last) if last.flags & IS_THE_LAST == 0 => all.keys[0] = *last,
+            _ => return Ok(free),
+        }
+    }
+}
+
+/// `struct fiemap_extent`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    logical: u64,
+    physical: u64,
+    length: u64,
+    reserved: [u64; 2],
+    flags: u32,
+    more_reserved: [u32; 3],
+}
+
+/// `struct fiemap`.
+#[repr(C)]
+struct Extents {
+    start: u64,
+    length: u64,
+    flags: u32,
+    count: u32,
+    room: u32,
+    reserved: u32,
+    records: [Extent; BATCH],
+}
+
+/// The parts of the device that hold a file's data, once that has been written out. `None` if some has no place yet.
+pub fn written_blocks(file: &File) -> io::Result<Option<Vec<Range<u64>>>> {
+    const WRITE_OUT_FIRST: u32 = 0x1;
+    const IS_THE_LAST: u32 = 0x1;
+    const IS_UNWRITTEN: u32 = 0x800;
+
+    let (mut blocks, mut start) = (Vec::new(), 0);
+    loop {
+        let (room, records) = (BATCH as u32, [Extent::default(); BATCH]);
+        let mut all =
+            Extents { start, length: u64::MAX - start, flags: WRITE_OUT_FIRST, count: 0, room, reserved: 0, records };
+        // SAFETY: this command reads one `fiemap`, and writes it with at most `room` extents.
+        unsafe { ioctl(file, FS_IOC_FIEMAP, &raw mut all as usize) }?;
+        let records = &all.records[..all.count as usize];
+        if records.iter().any(|extent| extent.flags & !(IS_THE_LAST | IS_UNWRITTEN) != 0) {
+            return Ok(None);
+        }
+        blocks.extend(
+            records.iter().filter(|it| it.flags & IS_UNWRITTEN == 0).map(|it| it.physical..it.physical + it.length),
+        );
+        match records.last() {
+            Some(last) if last.flags & IS_THE_LAST == 0 => start = last.logical + last.length,
+            _ => return Ok(Some(blocks)),
+        }
+    }
 }

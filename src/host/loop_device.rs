@@ -8,7 +8,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -143,6 +143,28 @@ impl LoopDevice {
     /// A discard, as from `fstrim`, would punch a hole into the file.
     pub fn forbid_discards(&self) -> io::Result<()> {
         fs::write(in_sysfs(&self.name, "queue/discard_max_bytes"), "0")
+    }
+
+    /// For reads that come from the device, and never from a cache. Their buffers must be aligned to a block.
+    pub fn open_uncached(&self) -> io::Result<File> {
+        let path = format!("/proc/thread-self/fd/{}", self.node.as_raw_fd());
+        File::options().read(true).custom_flags(libc::O_DIRECT).open(path)
+    }
+
+    /// How many sectors have been written to it. `None` while a write is under way.
+    pub fn writes(&self) -> io::Result<Option<u64>> {
+        let column = |file, index| {
+            let text = fs::read_to_string(in_sysfs(&self.name, file))?;
+            text.split_whitespace().nth(index).unwrap_or_default().parse::<u64>().map_err(io::Error::other)
+        };
+        // In this order, no write can end unseen between the two.
+        let is_idle = column("inflight", 1)? == 0;
+        Ok(Some(column("stat", 6)?).filter(|_| is_idle))
+    }
+
+    /// Has the kernel keep the counts that [`Self::writes`] reads.
+    pub fn count_writes(&self) -> io::Result<()> {
+        fs::write(in_sysfs(&self.name, "queue/iostats"), "1")
     }
 
     /// With direct I/O, the disk beneath reads nothing ahead.

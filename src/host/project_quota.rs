@@ -100,7 +100,9 @@ pub fn project_of(folder: &File) -> io::Result<Option<u32>> {
 pub fn set_project(folder: &File, project: u32) -> io::Result<()> {
     let mut attributes = attributes_of(folder)?;
     attributes.fsx_projid = project;
-    attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
+    if folder.metadata()?.is_dir() {
+        attributes.fsx_xflags |= FS_XFLAG_PROJINHERIT;
+    }
     Ok(ioctl(folder, FS_IOC_FSSETXATTR, &mut attributes)?)
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::input::quote;
 use crate::problem::Problem;
 use crate::settings::{ProvisionFlags, ProvisionSettings};
 
@@ -39,6 +40,11 @@ impl Config {
 
     pub fn path_of(&self, folder: &str) -> PathBuf {
         self.export.join(folder)
+    }
+
+    /// For a command in a cure.
+    pub fn quoted_folder(&self) -> String {
+        quote(&self.folder.to_string_lossy())
     }
 
     /// The inverse of `path_of`. `None` unless `path` is a direct child of the export.

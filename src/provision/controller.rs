@@ -24,7 +24,7 @@ use super::api::Api;
 use super::context::{Context, Shared};
 use super::objects::{Claim, Class, Volume};
 use super::tidy::Tidier;
-use super::{claims, volumes};
+use super::{claims, requests, volumes};
 use crate::adapters::kubernetes::Refusal;
 use crate::problem::Problem;
 
@@ -46,10 +46,15 @@ pub async fn run(shared: &Arc<Shared>, client: Client) -> Result<Infallible> {
 
     let on_a_claim = |claim: Claim| drop(claim_queue.send(ObjectRef::from_obj(&claim)));
     let on_a_volume = |volume: Volume| {
-        if shared.observed_volume(&volume).is_some() {
-            if volume.spec.nfs.server == shared.config.server {
+        if let Some(seen) = shared.observed_volume(&volume) {
+            let is_in_the_folder = shared.config.folder_at(&volume.spec.nfs.path).is_some();
+            if volume.was_made_by_nfsprep() && volume.spec.nfs.server == shared.config.server && is_in_the_folder {
                 shared.disk.expect_volumes();
             }
+            match volume.metadata.deletion_timestamp.is_some() && volume.is_to_be_deleted() {
+                true => shared.departed().insert(volume.name_any(), seen),
+                false => shared.departed().remove(&seen.volume),
+            };
             let claim = &volume.spec.claim_ref;
             claim_queue.send(ObjectRef::new(&claim.name).within(&claim.namespace)).ok();
             volume_queue.send(ObjectRef::from_obj(&volume)).ok();
@@ -73,6 +78,7 @@ pub async fn run(shared: &Arc<Shared>, client: Client) -> Result<Infallible> {
             () = reconcile_queue(queued_claims, &context.claims, claims::reconcile, &context) => {}
             () = reconcile_queue(queued_volumes, &context.volumes, volumes::reconcile, &context) => {}
             () = handle_disk_surveys(&context, &volume_queue) => {}
+            () = answer_requests(&context) => {}
         }
         Err(anyhow!("a queue has ended"))
     };
@@ -90,7 +96,7 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let config = watcher::Config::default().page_size(LIST_PAGE_SIZE).timeout(WATCH_TIMEOUT_SECONDS);
-    let changes = watcher(kube::Api::all(client.clone()), config).reflect(store).applied_objects();
+    let changes = watcher(kube::Api::all(client.clone()), config).reflect(store).touched_objects();
     let cause = match changes.map_ok(on_a_change).try_collect::<()>().await {
         Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error)) => match error {
             kube::Error::Api(status) => Refusal(*status).into(),
@@ -140,7 +146,17 @@ async fn handle_disk_surveys(context: &Context, volume_queue: &UnboundedSender<O
             names.iter().for_each(|name| drop(volume_queue.send(ObjectRef::new(name))));
             tidier.tidy(survey, context).await;
         }
-        context.shared.events.expire_sent();
+        context.shared.events.catch_up(&context.api).await;
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn answer_requests(context: &Context) {
+    loop {
+        let has_requests = context.shared.status.borrow().survey.as_ref().is_some_and(|survey| survey.has_requests);
+        if has_requests && let Err(error) = requests::answer_all(context).await {
+            tracing::warn!("cannot answer `nfsprep volumes`: {error:#}");
+        }
         sleep(POLL_INTERVAL).await;
     }
 }

@@ -35,6 +35,11 @@ impl Answers for Receiver<Status> {
                 ("trashed_volumes", "Deleted volumes whose files are in the trash", trashed),
                 ("disk_size_bytes", "The size of the volumes' disk", survey.size_bytes),
                 ("disk_available_bytes", "What is free on it", survey.available_bytes),
+                (
+                    "disk_unpromised_bytes",
+                    "What is free, and promised to no reserved volume",
+                    survey.unpromised_bytes(),
+                ),
                 ("promised_bytes", "What the volumes may still write within their sizes", survey.promised_bytes()),
             ] {
                 gauge(own, name, help, value.try_into().unwrap_or(i64::MAX));
@@ -56,13 +61,10 @@ fn register_claims(registry: &mut Registry, survey: &Survey) {
     for (name, help, value) in gauges {
         let family = Family::<[(&str, String); 3], Gauge>::default();
         for entry in survey.volumes.iter().filter(|entry| !entry.record.is_trashed()) {
-            let (order, Some(value)) = (&entry.record.order, value(entry)) else { continue };
+            let (claim, Some(value)) = (entry.record.claim(), value(entry)) else { continue };
             // Prometheus sets the label `namespace` to that of the scraped pod, so the claim's needs another name.
-            let labels = [
-                ("claim_namespace", order.namespace.clone()),
-                ("claim", order.claim.clone()),
-                ("volume", order.volume()),
-            ];
+            let labels =
+                [("claim_namespace", claim.namespace), ("claim", claim.name), ("volume", entry.record.order.volume())];
             family.get_or_create(&labels).set(value as i64);
         }
         registry.register(name, help, family);

@@ -1,11 +1,11 @@
 //! Reports what happened to a claim or a volume, as a Kubernetes Event and in the log.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use kube::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::Api;
 use crate::adapters::kubernetes;
@@ -13,6 +13,7 @@ use crate::adapters::volumes::Enforcement;
 
 /// The API server deletes an Event after an hour, so one that still applies may be sent again before then.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(50 * 60);
+const MOST_UNSENT: usize = 1000;
 
 pub struct Event {
     pub reason: &'static str,
@@ -49,9 +50,6 @@ impl Event {
                 "SizeEnforcedExceptForRoot",
                 format!("the size of {size} is enforced for all users but root: {shortfall}"),
             ),
-            Enforcement::NotInThisFolder(_) => {
-                Self::warning("FolderHasNoQuota", format!("the size of {size} is not enforced: {shortfall}"))
-            }
             Enforcement::None(_) => {
                 Self::warning("SizeNotEnforced", format!("the size of {size} is not enforced: {shortfall}"))
             }
@@ -63,10 +61,14 @@ impl Event {
 type Sent = HashMap<(Option<String>, &'static str), (String, Instant)>;
 
 #[derive(Default)]
-pub struct Events(Mutex<Sent>);
+pub struct Events {
+    sent: Mutex<Sent>,
+    /// Those that the API server was too busy for, or did not get.
+    unsent: Mutex<VecDeque<Value>>,
+}
 
 impl Events {
-    /// Skips an Event that repeats the last one with this object and reason. A failure to send is only logged.
+    /// Skips an Event that repeats the last one with this object and reason.
     pub async fn send<K: Resource<DynamicType = ()>>(&self, api: &Api, object: &K, event: Event) {
         let (metadata, Event { reason, message, is_a_warning }) = (object.meta(), event);
         let key = (metadata.uid.clone(), reason);
@@ -85,21 +87,33 @@ impl Events {
             "apiVersion": K::api_version(&()), "kind": K::kind(&()),
             "namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid,
         });
-        if let Err(error) = api.create_event(&kubernetes::event(reference, severity, reason, &message)).await {
+        self.sent().insert(key, (message.clone(), Instant::now()));
+        let event = kubernetes::event(reference, severity, reason, &message);
+        if let Err(error) = api.create_event(&event).await {
             tracing::warn!("{name}: {error:#}");
-            // If the API server rejected the Event, a retry would be rejected too, so it counts as sent.
-            if !error.is::<kubernetes::Refusal>() {
-                return;
+            if kubernetes::is_passing(&error) && self.unsent().len() < MOST_UNSENT {
+                self.unsent().push_back(event);
             }
         }
-        self.sent().insert(key, (message, Instant::now()));
     }
 
-    pub fn expire_sent(&self) {
+    /// Sends what could not be sent, and forgets what may be said again.
+    pub async fn catch_up(&self, api: &Api) {
         self.sent().retain(|_, (_, sent)| sent.elapsed() < REPEAT_INTERVAL);
+        loop {
+            let Some(event) = self.unsent().front().cloned() else { return };
+            if api.create_event(&event).await.is_err_and(|error| kubernetes::is_passing(&error)) {
+                return;
+            }
+            self.unsent().pop_front();
+        }
     }
 
     fn sent(&self) -> MutexGuard<'_, Sent> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn unsent(&self) -> MutexGuard<'_, VecDeque<Value>> {
+        self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -11,9 +11,14 @@ mod context;
 mod controller;
 mod endpoints;
 mod events;
+mod in_use;
+mod mountable;
 mod objects;
 mod order;
+mod origin;
+mod quantity;
 mod republish;
+mod requests;
 mod status;
 mod tidy;
 mod volumes;
@@ -28,10 +33,10 @@ use tokio::time::{sleep, timeout};
 
 pub use self::config::Config;
 use self::context::Shared;
-use self::events::Events;
+pub use self::in_use::ensure_unused;
 use self::status::Status;
+use crate::adapters::volumes::Survey;
 use crate::adapters::volumes::private::MKE2FS;
-use crate::adapters::volumes::{Disk, Survey};
 use crate::adapters::{http, kubernetes};
 use crate::host::Host;
 use crate::problem::{Cure, Problem};
@@ -52,7 +57,7 @@ pub async fn run(config: Config, settings: &Settings, stop: &Stop) -> Result<()>
     if let Some(address) = settings.listen {
         http::start(address, status.subscribe(), settings.listen_may_be_shared)?;
     }
-    let shared = Arc::new(Shared { disk: Disk::new(config.folder.clone()), config, events: Events::default(), status });
+    let shared = Arc::new(Shared::new(config, status));
     tokio::select! {
         () = run_survey_loop(&shared) => {}
         () = run_controller_loop(&shared) => {}
@@ -72,8 +77,7 @@ async fn load_kube_config() -> Result<kube::Config> {
 async fn run_controller_loop(shared: &Arc<Shared>) {
     let mut last_logged = String::new();
     for attempt in 0.. {
-        let control =
-            async { controller::run(shared, kubernetes::connect(load_kube_config().await?, attempt).await?).await };
+        let control = async { controller::run(shared, kubernetes::connect(load_kube_config().await?, attempt)?).await };
         let Err(error) = control.await;
         let mut text = Problem::of(&error).to_string();
         if kubernetes::is_forbidden(&error) {
@@ -91,7 +95,7 @@ async fn run_controller_loop(shared: &Arc<Shared>) {
 /// Surveys the disk periodically. While a survey hangs, it reports the timeout and starts no second one.
 async fn run_survey_loop(shared: &Arc<Shared>) {
     let mut last_problem = None;
-    let mut publish = |survey: Result<Survey>| {
+    let mut publish = |survey: Result<Survey>, is_hung: bool| {
         let problem = survey.as_ref().err().map(Problem::of);
         match &problem {
             _ if problem == last_problem => {}
@@ -99,16 +103,16 @@ async fn run_survey_loop(shared: &Arc<Shared>) {
             None => tracing::info!("{} works again", shared.config.folder.display()),
         }
         last_problem = problem;
-        shared
-            .status
-            .send_modify(|status| (status.survey, status.heartbeat) = (survey.ok().map(Arc::new), Instant::now()));
+        shared.status.send_modify(|status| {
+            (status.survey, status.is_hung, status.heartbeat) = (survey.ok().map(Arc::new), is_hung, Instant::now());
+        });
     };
     loop {
-        let mut survey = pin!(shared.on_a_thread(Survey::take));
+        let mut survey = pin!(shared.on_a_thread_for_ever(Survey::take));
         loop {
             match timeout(DISK_TIMEOUT, &mut survey).await {
-                Ok(survey) => break publish(survey),
-                Err(_) => publish(Err(shared.disk.does_not_answer().into())),
+                Ok(survey) => break publish(survey, false),
+                Err(_) => publish(Err(shared.disk.does_not_answer().into()), true),
             }
         }
         sleep(SURVEY_INTERVAL).await;

@@ -8,6 +8,8 @@ use kube::api::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
+use crate::adapters::volumes::{Binding, ClaimName, VolumeState};
+
 /// Kubernetes sets this annotation on a claim once it has found no existing volume for it and, with
 /// `WaitForFirstConsumer`, has chosen the pod's node.
 const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
@@ -17,6 +19,11 @@ const STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// Annotation on a volume: the reason of the last Event about its size limit.
 pub const SIZE_LIMIT: &str = "nfsprep/size-limit";
+/// Annotation on a claim: the name of the earlier claim whose volume it takes.
+pub const UNDELETE: &str = "nfsprep/undelete";
+/// Annotations on a claim, each with the parameter of the class that it replaces.
+pub const OWNER_ANNOTATIONS: [(&str, &str); 3] =
+    [("nfsprep/uid", "uid"), ("nfsprep/gid", "gid"), ("nfsprep/mode", "mode")];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -37,8 +44,17 @@ pub struct ClaimSpec {
     pub volume_mode: String,
     pub volume_attributes_class_name: String,
     pub selector: Option<IgnoredAny>,
-    pub data_source: Option<IgnoredAny>,
-    pub data_source_ref: Option<IgnoredAny>,
+    pub data_source: Option<DataSource>,
+    pub data_source_ref: Option<DataSource>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DataSource {
+    pub api_group: Option<String>,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,6 +79,10 @@ pub struct ClaimStatus {
 impl Claim {
     pub fn class_name(&self) -> &str {
         annotation(&self.metadata, STORAGE_CLASS).unwrap_or(&self.spec.storage_class_name)
+    }
+
+    pub fn source(&self) -> Option<&DataSource> {
+        self.spec.data_source_ref.as_ref().or(self.spec.data_source.as_ref())
     }
 
     pub fn waits_for_a_volume(&self) -> bool {
@@ -92,6 +112,9 @@ pub struct Volume {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeSpec {
+    pub access_modes: Vec<String>,
+    pub mount_options: Vec<String>,
+    pub storage_class_name: String,
     pub capacity: Storage,
     pub claim_ref: ClaimReference,
     pub nfs: Nfs,
@@ -120,6 +143,31 @@ pub struct VolumeStatus {
 }
 
 impl Volume {
+    /// What its record keeps of it.
+    pub fn binding(&self) -> Binding {
+        let (spec, ClaimReference { namespace, name, uid }) = (&self.spec, self.spec.claim_ref.clone());
+        let is_doomed = self.metadata.deletion_timestamp.is_some() && spec.persistent_volume_reclaim_policy == "Delete";
+        Binding {
+            claim: ClaimName { namespace, name, uid },
+            since: self.metadata.creation_timestamp.as_ref().map(|time| time.0.to_string()).unwrap_or_default(),
+            class: spec.storage_class_name.clone(),
+            access_modes: spec.access_modes.clone(),
+            mount_options: spec.mount_options.clone(),
+            reclaim_policy: spec.persistent_volume_reclaim_policy.clone(),
+            state: match self.status.phase.as_str() {
+                _ if is_doomed => VolumeState::Doomed,
+                "Released" => VolumeState::Released,
+                _ => VolumeState::Present,
+            },
+            was_released: false,
+        }
+    }
+
+    /// Another provisioner of the same name, such as the one that nfsprep has replaced, sets no such annotation.
+    pub fn was_made_by_nfsprep(&self) -> bool {
+        annotation(&self.metadata, SIZE_LIMIT).is_some()
+    }
+
     pub fn is_bound(&self) -> bool {
         self.status.phase == "Bound"
     }
@@ -156,15 +204,26 @@ fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         namespace: Option<String>,
         uid: Option<String>,
         resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
         deletion_timestamp: Option<Time>,
         annotations: BTreeMap<String, String>,
     }
-    let Slim { name, namespace, uid, resource_version, deletion_timestamp, mut annotations } =
+    let Slim { name, namespace, uid, resource_version, creation_timestamp, deletion_timestamp, mut annotations } =
         Slim::deserialize(deserializer)?;
-    let needed = [STORAGE_PROVISIONER, SELECTED_NODE, STORAGE_CLASS, PROVISIONED_BY, SIZE_LIMIT];
-    annotations.retain(|key, _| needed.contains(&key.as_str()));
+    let needed = [STORAGE_PROVISIONER, SELECTED_NODE, STORAGE_CLASS, PROVISIONED_BY, SIZE_LIMIT, UNDELETE];
+    annotations
+        .retain(|key, _| needed.contains(&key.as_str()) || OWNER_ANNOTATIONS.iter().any(|(name, _)| name == key));
     let annotations = Some(annotations);
-    Ok(ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, annotations, ..ObjectMeta::default() })
+    Ok(ObjectMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        creation_timestamp,
+        deletion_timestamp,
+        annotations,
+        ..ObjectMeta::default()
+    })
 }
 
 /// Implements the traits that give `kube` a type's API group, kind and URL path.

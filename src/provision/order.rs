@@ -1,11 +1,12 @@
 //! Validates a claim and its class, and turns them into an `Order`: the description of the volume to create.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use kube::ResourceExt;
 
-use super::objects::{Claim, Class};
+use super::objects::{Claim, Class, DataSource, OWNER_ANNOTATIONS, annotation};
+use super::quantity;
 use crate::adapters::volumes::private::layout;
-use crate::adapters::volumes::{Order, Record, Sizes};
+use crate::adapters::volumes::{Order, Owner, Record, Sizes};
 use crate::input::shorten;
 use crate::problem::Problem;
 
@@ -14,12 +15,22 @@ const MAX_KEEP_DELETED: u64 = 3650 * DAY;
 
 pub fn of(claim: &Claim, class: &Class, is_private: bool) -> Result<Order> {
     let spec = &claim.spec;
+    let is_a_claim_beside_it = |source: &DataSource| {
+        source.kind == "PersistentVolumeClaim"
+            && source.api_group.as_deref().unwrap_or_default().is_empty()
+            && (source.namespace.is_none() || source.namespace == claim.metadata.namespace)
+    };
     let refusals = [
         (spec.volume_mode == "Block", "an NFS volume is a folder, and no block device", "volumeMode: Block"),
         (spec.selector.is_some(), "a selector chooses among volumes that exist, and a new one has no labels", "it"),
         (
-            spec.data_source.is_some() || spec.data_source_ref.is_some(),
-            "provision makes only empty volumes, and cannot fill one from a data source",
+            !claim.source().is_none_or(is_a_claim_beside_it),
+            "the only data source that provision can copy is a claim of the same namespace",
+            "dataSource and dataSourceRef",
+        ),
+        (
+            claim.source().is_some() && !is_private,
+            "only a private volume can be copied at one instant, and this data source would be a folder",
             "dataSource and dataSourceRef",
         ),
         (!spec.volume_attributes_class_name.is_empty(), "only a CSI driver takes a volumeAttributesClassName", "it"),
@@ -31,7 +42,7 @@ pub fn of(claim: &Claim, class: &Class, is_private: bool) -> Result<Order> {
         namespace: claim.namespace().unwrap_or_default(),
         claim: claim.name_any(),
         claim_uid: claim.uid().unwrap_or_default(),
-        bytes: bytes(&spec.resources.requests.storage)?,
+        bytes: quantity::bytes(&spec.resources.requests.storage)?,
         sizes: if is_private { Sizes::Enforced } else { Sizes::BestEffort },
         uid: 0,
         gid: 0,
@@ -46,17 +57,32 @@ pub fn of(claim: &Claim, class: &Class, is_private: bool) -> Result<Order> {
             )
         })?;
     }
+    let owner = owner_of(claim)?;
+    (order.uid, order.gid, order.mode) =
+        (owner.uid.unwrap_or(order.uid), owner.gid.unwrap_or(order.gid), owner.mode.unwrap_or(order.mode));
     if is_private {
         order.bytes = order.bytes.max(layout::LEAST_BYTES);
     }
     Ok(order)
 }
 
-/// A volume's capacity: `asked` as it was written, unless the volume is larger, which it then is by whole mebibytes.
+/// What the claim's annotations ask of its top folder.
+pub fn owner_of(claim: &Claim) -> Result<Owner> {
+    let mut asked = Order::default();
+    let [uid, gid, mode] = OWNER_ANNOTATIONS.map(|(name, parameter)| {
+        let Some(value) = annotation(&claim.metadata, name) else { return Ok(false) };
+        let bad =
+            |rule| Problem::new(format!("it has the annotation `{name}: {}`", shorten(value)), format!("{rule}."));
+        take_parameter(&mut asked, parameter, value, false).map(|()| true).map_err(bad)
+    });
+    Ok(Owner { uid: uid?.then_some(asked.uid), gid: gid?.then_some(asked.gid), mode: mode?.then_some(asked.mode) })
+}
+
+/// A volume's capacity: `asked` as it was written, unless the volume is larger.
 pub fn size_of(record: &Record, asked: &str) -> String {
-    match bytes(asked) {
+    match quantity::bytes(asked) {
         Ok(bytes) if bytes >= record.order.bytes => asked.to_owned(),
-        _ => format!("{}Mi", record.order.bytes >> 20),
+        _ => quantity::written(record.order.bytes),
     }
 }
 
@@ -88,29 +114,6 @@ fn take_parameter(order: &mut Order, key: &str, value: &str, is_private: bool) -
         _ => return Err("The parameters are sizes, uid, gid, mode and keepDeleted"),
     }
     Ok(())
-}
-
-/// Converts a Kubernetes quantity to bytes, rounding up. It takes only the API server's canonical form: a whole number
-/// and a suffix.
-pub fn bytes(quantity: &str) -> Result<u64> {
-    let (digits, suffix) = quantity.split_at(quantity.find(|c: char| !c.is_ascii_digit()).unwrap_or(quantity.len()));
-    let power =
-        |suffixes: &[&str]| suffixes.iter().position(|candidate| *candidate == suffix).map(|index| index as i32);
-    let scaled = |number: u128| {
-        if let Some(power) = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
-            return number.checked_mul(1 << (10 * power));
-        }
-        let exponent = match power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
-            Some(power) => 3 * (power - 3),
-            None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
-        };
-        let factor = 10_u128.checked_pow(exponent.unsigned_abs())?;
-        if exponent < 0 { Some(number.div_ceil(factor)) } else { number.checked_mul(factor) }
-    };
-    let bytes = digits.parse().ok().and_then(scaled).filter(|&bytes| bytes < 1 << 63).map(|bytes| bytes as u64);
-    bytes.with_context(|| {
-        Problem::new(format!("no disk has the size {:?}", shorten(quantity)), "Ask for less than 8Ei.")
-    })
 }
 
 #[cfg(test)]
@@ -148,12 +151,33 @@ mod tests {
     }
 
     #[test]
+    fn a_claims_annotations_replace_the_owner_of_its_class() {
+        let order = |annotations: Value| {
+            let metadata = json!({"namespace": "a", "name": "b", "uid": "c", "annotations": annotations});
+            let claim = json!({"metadata": metadata, "spec": {"resources": {"requests": {"storage": "1Mi"}}}});
+            let class = json!({"parameters": {"uid": "1", "gid": "2"}});
+            of(&serde_json::from_value(claim)?, &serde_json::from_value(class)?, true)
+                .map(|it| (it.uid, it.gid, it.mode))
+        };
+        assert_eq!(order(json!({"nfsprep/uid": "999", "nfsprep/mode": "0700"})).unwrap(), (999, 2, 0o700));
+        assert!(
+            order(json!({"nfsprep/gid": "db"})).unwrap_err().to_string().contains("`nfsprep/gid: db`. Give a number")
+        );
+    }
+
+    #[test]
     fn a_refusal_names_its_cause() {
         for (spec, parameters, expected) in [
             (json!({"volumeMode": "Block"}), json!({}), "no block device"),
             (json!({"selector": {}}), json!({}), "a selector"),
             (json!({"dataSource": {"name": "a"}}), json!({}), "data source"),
             (json!({"dataSourceRef": {"name": "a"}}), json!({}), "data source"),
+            (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "a"}}), json!({}), "only a private volume"),
+            (
+                json!({"dataSourceRef": {"kind": "PersistentVolumeClaim", "namespace": "z"}}),
+                json!({}),
+                "same namespace",
+            ),
             (json!({"volumeAttributesClassName": "a"}), json!({}), "CSI"),
             (json!({}), json!({"keepdeleted": "1d"}), "d has `keepdeleted: 1d`. The parameters are"),
             (json!({}), json!({"keepDeleted": "7"}), "with its unit"),
@@ -166,22 +190,5 @@ mod tests {
             let error = order(spec, parameters).unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
-    }
-
-    #[test]
-    fn quantities() {
-        for (text, expected) in [
-            ("1", 1),
-            ("1536Mi", 3 << 29),
-            ("7Ei", 7 << 60),
-            ("5G", 5_000_000_000),
-            ("1E", 1_000_000_000_000_000_000),
-            ("12e6", 12_000_000),
-            ("1288490188800m", 1_288_490_189),
-        ] {
-            assert_eq!(bytes(text).unwrap(), expected, "{text}");
-        }
-        assert!(["", "8Ei", "-1", "1Zi", "1e99", "Gi"].iter().all(|text| bytes(text).is_err()));
-        crate::fuzz::mutations(&["1536Mi", "12e6"], |text| assert!(bytes(text).unwrap_or_default() < 1 << 63));
     }
 }

@@ -1,7 +1,7 @@
 //! Cleans up folders and files that have no PersistentVolume: empties the trash, removes what a killed process left half created,
 //! and reports the rest as orphans. No watch event covers these, so they come from the disk survey.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -10,7 +10,7 @@ use kube::runtime::reflector::ObjectRef;
 use super::context::Context;
 use super::republish;
 use crate::adapters::volumes::private::Store;
-use crate::adapters::volumes::{Entry, Record, Stage, Survey};
+use crate::adapters::volumes::{Entry, ObservedVolume, Record, Stage, Survey, VolumeState, reserve};
 
 /// Longer than an API request may take, so that no other `provision` is still about to create the volume.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
@@ -28,48 +28,80 @@ impl Tidier {
     /// Call this once for each survey.
     pub async fn tidy(&mut self, survey: &Survey, context: &Context) {
         let has_volume = |name: &str| context.volumes.get(&ObjectRef::new(name)).is_some();
-        let mut orphans = survey.unrecorded.clone();
-        orphans.retain(|folder| {
-            !folder.rfind("pvc-").is_some_and(|start| has_volume(folder[start..].trim_end_matches(".ext4")))
-        });
         let mut warnings = BTreeSet::from_iter(survey.unreadable.iter().cloned());
-        if context.shared.config.is_private {
-            warnings.extend(republish::finish_unfinished(context).await.err().map(|error| format!("{error:#}")));
+        warnings.extend(republish::finish_unfinished(context).await.err().map(|error| format!("{error:#}")));
+        if survey.lacks_its_reserve {
+            context.with_volumes(|volumes| Ok(reserve::refill(&volumes.ledger().home)?)).await.ok();
+        }
+        let mut orphans = BTreeMap::new();
+        for name in &survey.unrecorded {
+            let is_in_use = name.rfind("pvc-").is_some_and(|start| has_volume(name[start..].trim_end_matches(".ext4")));
+            let remark = if is_in_use {
+                "has no record, and is left alone."
+            } else {
+                "has no volume, and is kept. It has no record either."
+            };
+            orphans.insert(name.clone(), (remark.to_owned(), !is_in_use));
         }
         for entry in survey.volumes.iter().filter(|entry| !has_volume(&entry.record.order.volume())) {
-            let folder = name_on_the_disk(&entry.record);
-            match tidy_one(entry, context).await {
-                Ok(is_an_orphan) => orphans.extend(is_an_orphan.then_some(folder)),
-                Err(error) => drop(warnings.insert(format!("cannot tidy up after {folder}: {error:#}"))),
+            let (name, volume) = (name_on_the_disk(&entry.record), entry.record.order.volume());
+            match tidy_one(entry, self.orphan_candidates.contains(&name), survey, context).await {
+                Ok(true) => {
+                    let command = format!("nfsprep volumes {}", context.shared.config.quoted_folder());
+                    let remark = format!(
+                        "has no volume, and is kept. Run `{command} --republish`, or `{command} --purge {volume}`."
+                    );
+                    orphans.insert(name, (remark, true));
+                }
+                Ok(false) => {}
+                Err(error) => drop(warnings.insert(format!("cannot tidy up after {name}: {error:#}"))),
             }
         }
-        let earlier = std::mem::replace(&mut self.orphan_candidates, orphans.iter().cloned().collect());
-        orphans.retain(|folder| earlier.contains(folder));
-        context.shared.status.send_modify(|status| status.orphans = orphans.len());
-        warnings.extend(
-            orphans
-                .iter()
-                .map(|folder| format!("{folder:?} has no volume, and is kept. Restore its volume, or remove it.")),
-        );
+        // One that has left since the survey was taken has its record in it.
+        let is_due = |name: &String| {
+            survey.volumes.iter().any(|it| it.record.order.volume() == *name && !it.record.is_trashed())
+        };
+        context.shared.departed().retain(|name, _| is_due(name));
+        let earlier = std::mem::replace(&mut self.orphan_candidates, orphans.keys().cloned().collect());
+        orphans.retain(|name, _| earlier.contains(name));
+        let count = orphans.values().filter(|(_, is_an_orphan)| *is_an_orphan).count();
+        context.shared.status.send_modify(|status| status.orphans = count);
+        warnings.extend(orphans.iter().map(|(name, (remark, _))| format!("{name:?} {remark}")));
         warnings.difference(&self.reported).for_each(|warning| tracing::warn!("{warning}"));
         self.reported = warnings;
     }
 }
 
-/// Returns whether the folder is an orphan.
-async fn tidy_one(Entry { record, is_in_place, .. }: &Entry, context: &Context) -> Result<bool> {
-    let name = record.order.volume();
+/// For a record that has no PersistentVolume. Returns whether it is an orphan.
+async fn tidy_one(entry: &Entry, was_an_orphan: bool, survey: &Survey, context: &Context) -> Result<bool> {
+    let (record, name) = (&entry.record, entry.record.order.volume());
+    // A private volume's file stays in place until `serve` has let it go.
+    let is_left_in_place =
+        entry.is_in_place() && (record.is_published() || (record.is_trashed() && record.private.is_none()));
+    if let Some(seen) = as_it_departed(record, context).filter(|_| is_left_in_place) {
+        context.shared.departed().remove(&name);
+        context.with_volumes(move |volumes| volumes.delete(&seen)).await?;
+        tracing::info!("deleted {name}, whose PersistentVolume went before its claim");
+        return Ok(false);
+    }
     match record.stage {
-        Stage::Published { .. } if *is_in_place => return Ok(true),
-        // A private volume's file stays in place until `serve` has let it go.
-        Stage::Trashed { .. } if *is_in_place && record.private.is_none() => return Ok(true),
+        Stage::Published { .. } if is_left_in_place => {
+            if was_an_orphan && record.state() != VolumeState::Missing {
+                context.with_volumes(move |volumes| volumes.ledger().note_an_orphan(&name)).await?;
+            }
+            return Ok(true);
+        }
+        Stage::Trashed { .. } if is_left_in_place && record.order.keep_deleted_seconds > 0 => return Ok(true),
         Stage::Published { .. } => context.with_volumes(move |volumes| volumes.forget(&name)).await?,
-        Stage::Trashed { .. } if record.has_expired() => {
+        Stage::Trashed { .. } if record.has_expired(&survey.uptime) => {
             if context.with_volumes(move |volumes| volumes.remove_from_the_trash(&name)).await? {
                 tracing::info!("removed {} from the trash", name_on_the_disk(record));
             }
         }
-        Stage::New { .. } if record.is_older_than(ABANDONED_AFTER) && !claim_still_waits(record, context) => {
+        Stage::Trashed { .. } if record.trash_clock.as_ref().is_none_or(|it| it.is_due_to_be_saved(&survey.uptime)) => {
+            context.with_volumes(move |volumes| volumes.ledger().count_the_time(&name)).await?;
+        }
+        Stage::New { .. } if record.has_been_new_for(ABANDONED_AFTER) && !claim_still_waits(record, context) => {
             if context.api.volume(&name).await?.is_none() {
                 context.with_volumes(move |volumes| volumes.abandon(&name, ABANDONED_AFTER)).await?;
             }
@@ -79,11 +111,17 @@ async fn tidy_one(Entry { record, is_in_place, .. }: &Entry, context: &Context) 
     Ok(false)
 }
 
+/// Its PersistentVolume, if that had the policy `Delete`, and has vanished with its claim.
+fn as_it_departed(record: &Record, context: &Context) -> Option<ObservedVolume> {
+    let watched = context.shared.departed().get(&record.order.volume()).cloned();
+    let is_doomed = record.state() == VolumeState::Doomed && !context.has_claim(&record.claim());
+    watched.or_else(|| is_doomed.then(|| ObservedVolume::departed(record)))
+}
+
 fn name_on_the_disk(record: &Record) -> String {
     if record.private.is_some() { Store::file_name(&record.order.volume()) } else { record.order.folder() }
 }
 
-fn claim_still_waits(Record { order, .. }: &Record, context: &Context) -> bool {
-    let claim = context.claims.get(&ObjectRef::new(&order.claim).within(&order.namespace));
-    claim.is_some_and(|claim| claim.metadata.uid.as_ref() == Some(&order.claim_uid) && claim.waits_for_a_volume())
+fn claim_still_waits(record: &Record, context: &Context) -> bool {
+    context.claim(&record.claim()).is_some_and(|claim| claim.waits_for_a_volume())
 }

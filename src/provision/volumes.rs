@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use kube::ResourceExt;
-use kube::runtime::reflector::ObjectRef;
 use serde_json::json;
 
 use super::context::Context;
 use super::events::Event;
 use super::objects::{SIZE_LIMIT, Volume, annotation};
-use super::{order, republish};
+use super::{order, quantity, republish};
+use crate::adapters::kubernetes::is_conflict;
 use crate::adapters::volumes::private::{Store, layout};
 use crate::adapters::volumes::{Deletion, HOME, ObservedVolume, Record, Sizes, TRASH};
 use crate::problem::Problem;
@@ -19,11 +19,29 @@ pub async fn reconcile(volume: Arc<Volume>, context: Arc<Context>) -> Result<()>
     let Some(seen) = context.shared.observed_volume(&volume) else { return Ok(()) };
     // A missing disk is logged once elsewhere. Returning here avoids an Event for each of its volumes.
     context.shared.status.borrow().survey.as_ref().context("the disk is missing")?;
-    if volume.is_to_be_deleted() {
-        context.report(&*volume, "VolumeFailedDelete", delete(&volume, seen, &context).await).await
-    } else {
-        context.report(&*volume, "VolumeBroken", maintain(&volume, seen, &context).await).await
+    if is_anothers(&volume, &context).await {
+        return Ok(());
     }
+    if volume.is_to_be_deleted() {
+        return context.report(&*volume, "VolumeFailedDelete", delete(&volume, seen, &context).await).await;
+    }
+    let maintained = context.report(&*volume, "VolumeBroken", maintain(&volume, seen, &context).await).await;
+    // A claim's owner may not read the Events of volumes.
+    if let Some(error) = maintained.as_ref().err().filter(|error| !is_conflict(error)) {
+        tell_its_claim(&volume, Event::warning("VolumeBroken", Problem::of(error).to_string()), &context).await;
+    }
+    maintained
+}
+
+/// Whether it has no record here, and comes from another provisioner of this name. If that one is gone, as the folder
+/// suggests, its volume is told once it is released that nobody deletes it.
+async fn is_anothers(volume: &Volume, context: &Context) -> bool {
+    let is_in_the_folder = context.shared.config.folder_at(&volume.spec.nfs.path).is_some();
+    if is_in_the_folder && (volume.was_made_by_nfsprep() || volume.is_to_be_deleted()) {
+        return false;
+    }
+    let name = volume.name_any();
+    context.with_volumes(move |volumes| volumes.ledger().get(&name)).await.is_ok_and(|record| record.is_none())
 }
 
 async fn maintain(volume: &Volume, seen: ObservedVolume, context: &Context) -> Result<()> {
@@ -38,7 +56,17 @@ async fn maintain(volume: &Volume, seen: ObservedVolume, context: &Context) -> R
         tell_its_claim(volume, size_event, context).await;
         context.api.patch_volume(volume, json!({"metadata": {"annotations": {SIZE_LIMIT: reason}}})).await?;
     }
-    ensure_same_server(volume, context)?;
+    let (nfs, config) = (&volume.spec.nfs, &context.shared.config);
+    ensure!(
+        republish::is_up_to_date(volume, &record, context),
+        Problem::new(
+            format!("pods mount this volume from {}:{}, where it no longer is", nfs.server, nfs.path),
+            format!(
+                "Run `nfsprep volumes {} --republish` where provision runs, and restart those pods.",
+                config.quoted_folder()
+            )
+        )
+    );
     let survey = context.shared.status.borrow().survey.clone();
     let entry =
         survey.iter().flat_map(|it| &it.volumes).find(|it| it.fault.is_some() && it.record.order.volume() == name);
@@ -46,9 +74,7 @@ async fn maintain(volume: &Volume, seen: ObservedVolume, context: &Context) -> R
 }
 
 async fn tell_its_claim(volume: &Volume, event: Event, context: &Context) {
-    let reference = &volume.spec.claim_ref;
-    let claim = context.claims.get(&ObjectRef::new(&reference.name).within(&reference.namespace));
-    if let Some(claim) = claim.filter(|claim| claim.uid().as_ref() == Some(&reference.uid)) {
+    if let Some(claim) = context.claim(&volume.binding().claim) {
         context.send_event(&*claim, event).await;
     }
 }
@@ -65,7 +91,7 @@ async fn publish_as_private(volume: &Volume, record: &Record, context: &Context)
         "VolumeConverted",
         "the volume is private now. Restart any pod that still has it mounted".into(),
     )];
-    if record.order.bytes > order::bytes(former)?.max(layout::LEAST_BYTES) {
+    if record.order.bytes > quantity::bytes(former)?.max(layout::LEAST_BYTES) {
         events.push(Event::warning("VolumeEnlarged", format!("its files had outgrown {former}, so it now has {size}")));
     }
     if record.order.sizes != Sizes::Enforced {
@@ -106,7 +132,10 @@ async fn delete(volume: &Volume, seen: ObservedVolume, context: &Context) -> Res
             let time = humantime::format_duration(time);
             tracing::info!("deleted {name}; its files stay in {HOME}/{TRASH}/{folder} for {time}");
         }
-        Deletion::AtOnce | Deletion::NothingIsLeft => tracing::info!("deleted {name}, with its files"),
+        Deletion::AtOnce => tracing::info!("deleted {name}, with its files"),
+        Deletion::FilesAreGone | Deletion::NothingIsLeft => {
+            tracing::info!("deleted {name}, whose files were not there")
+        }
     }
     Ok(())
 }
@@ -116,8 +145,8 @@ fn ensure_same_server(volume: &Volume, context: &Context) -> Result<()> {
     ensure!(
         its == ours,
         Problem::new(
-            format!("pods mount this volume from {its:?}, but the server is at {ours}"),
-            "A volume's address cannot be changed, so give the server its former one."
+            format!("this volume is on {its:?}, and the server at {ours} has no record of it"),
+            "If that is no other server's address, delete only the PersistentVolume, which removes no file."
         )
     );
     Ok(())

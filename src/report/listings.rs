@@ -10,7 +10,7 @@ use crate::adapters::nfsd::clients::HeldAs;
 use crate::adapters::serve_socket::{ExportDescription, Warning};
 use crate::settings::Format;
 
-const UNKNOWN: &str = "-";
+pub(super) const UNKNOWN: &str = "-";
 
 pub trait Listing: Serialize {
     fn text(&self) -> String;
@@ -114,7 +114,7 @@ pub(super) fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item
     rows.iter().map(line).collect()
 }
 
-fn size(bytes: Option<u64>) -> String {
+pub(super) fn size(bytes: Option<u64>) -> String {
     bytes.map_or(UNKNOWN.to_owned(), |bytes| HumanBytes(bytes).to_string())
 }
 
@@ -131,7 +131,7 @@ fn escaped(text: &str) -> String {
     text.escape_debug().to_string()
 }
 
-fn paragraphs(start: &str, texts: impl Iterator<Item = impl std::fmt::Display>) -> String {
+pub(super) fn paragraphs(start: &str, texts: impl Iterator<Item = impl std::fmt::Display>) -> String {
     texts.map(|text| format!("\n{start}{text}\n")).collect()
 }
 

@@ -97,11 +97,13 @@ mod slow {
     /// `crate::claims` runs each of these.
     #[test]
     fn the_pages_on_claims_show_no_other_command() {
-        let [helm, _kustomize, _claim, _grow, _undelete, _shell, _taint, _uninstall, _delete, _delete_the_data] =
+        let [helm, _kustomize, _claim, _grow, _shell, _update, _taint, _uninstall, _delete, _delete_the_data] =
             blocks("docs/claims.md");
         let [_apply, _docker, in_the_readme, _doctor] = blocks("README.md");
         assert_eq!(in_the_readme, helm);
-        let [_in_the_cluster, _on_the_nas] = blocks("docs/claims-nas.md");
+        let [_account, _private_class, _under_compose, _class, _on_the_nas] = blocks("docs/claims-nas.md");
+        let [_helm, _kustomize, _events] = blocks("docs/claims-upgrade.md");
+        let [_clone, _back_up, _restore, _undelete, _bring_in, _move_the_disk] = blocks("docs/claims-data.md");
     }
 
     #[test]

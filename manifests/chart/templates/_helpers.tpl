@@ -207,3 +207,16 @@ ports:
 {{- end }}
 {{- join ", " $users }}
 {{- end }}
+
+{{- define "nfsprep.classParameters" -}}
+{{- range $key, $value := . }}
+{{ $key }}: {{ ternary ($value | int64) $value (kindIs "float64" $value) | quote }}
+{{- end }}
+{{- end }}
+
+{{- /* The bytes of a quantity such as 20Gi. */}}
+{{- define "nfsprep.bytes" -}}
+{{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "P" 1e15 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "Pi" 1125899906842624 }}
+{{- $unit := regexFind "[kKMGTP]i?$" . }}
+{{- mulf (trimSuffix $unit . | float64) (get $units $unit | default 1) | int64 }}
+{{- end }}

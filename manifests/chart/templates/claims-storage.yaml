@@ -2,6 +2,13 @@
 {{- if .Values.claims.enabled }}
 {{- $claims := .Values.claims }}
 {{- $disk := $claims.disk }}
+{{- /* Kubernetes lets neither a disk shrink, nor its class or the address change. So what is there counts. */}}
+{{- $present := dig "spec" dict (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "nfsprep-claims") }}
+{{- $size := dig "resources" "requests" "storage" $disk.size $present }}
+{{- if gt (include "nfsprep.bytes" $disk.size | int64) (include "nfsprep.bytes" $size | int64) }}
+{{- $size = $disk.size }}
+{{- end }}
+{{- $address := dig "spec" "clusterIP" "" (lookup "v1" "Service" .Release.Namespace "nfsprep-claims") }}
 {{- if not $disk.existingClaim }}
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -9,11 +16,11 @@ metadata:
   {{- include "nfsprep.keptMetadata" . | nindent 2 }}
 spec:
   accessModes: [ReadWriteOnce]
-  {{- with $disk.storageClassName }}
+  {{- with $disk.storageClassName | default $present.storageClassName }}
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ $disk.size | quote }}}
+    requests: {storage: {{ $size | quote }}}
 ---
 {{- end }}
 apiVersion: v1
@@ -21,7 +28,7 @@ kind: Service
 metadata:
   {{- include "nfsprep.keptMetadata" . | nindent 2 }}
 spec:
-  {{- with $claims.clusterIP }}
+  {{- with $claims.clusterIP | default $address }}
   clusterIP: {{ quote . }}
   {{- end }}
   selector:

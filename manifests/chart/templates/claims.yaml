@@ -12,9 +12,7 @@ volumeBindingMode: {{ $claims.volumeBindingMode }}
 mountOptions: {{ $claims.mountOptions | toJson }}
 {{- with $claims.parameters }}
 parameters:
-  {{- range $key, $value := . }}
-  {{ $key }}: {{ ternary ($value | int64) $value (kindIs "float64" $value) | quote }}
-  {{- end }}
+  {{- include "nfsprep.classParameters" . | indent 2 }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -69,8 +67,8 @@ spec:
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
           args: [serve, --volumes=/volumes]
           env:
-            - {name: NFSPREP_ALLOW, value: {{ $claims.allow | join "," | quote }}}
-            - {name: NFSPREP_OPTIONS, value: {{ $claims.options | quote }}}
+            - {name: NFSPREP_ALLOW, value: {{ $claims.allow | default (list "*") | join "," | quote }}}
+            - {name: NFSPREP_OPTIONS, value: {{ $claims.options | default "no_root_squash" | quote }}}
             - {name: NFSPREP_LEASE, value: {{ $claims.lease | quote }}}
             - {name: NFSPREP_GRACE, value: {{ $claims.grace | quote }}}
             {{- if .Values.metrics.enabled }}

@@ -5,12 +5,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::ledger::Ledger;
+use super::observed::ObservedVolume;
 use super::quotas::Enforcement;
-use super::record::{Order, Record, Stage};
-use crate::problem::Problem;
+use super::record::{CloneOf, Order, Record};
 
 pub trait Volumes {
-    fn make(&self, order: &Order) -> Result<(Record, Enforcement)>;
+    fn ledger(&self) -> &Ledger<'_>;
+
+    /// If the volume has a record already, that counts, and not `order`.
+    fn make(&self, order: &Order, clone_of: Option<CloneOf>) -> Result<(Record, Enforcement)>;
+
+    /// Gives a deleted or an orphaned volume to the claim of `order`. Returns what `make` then takes.
+    fn undelete(&self, volume: &str, order: &Order) -> Result<Order>;
 
     /// Notes that the volume exists, and makes its size hold again, as after a restore of the disk.
     fn maintain(&self, seen: &ObservedVolume) -> Result<(Record, Enforcement)>;
@@ -25,6 +32,14 @@ pub trait Volumes {
     /// Returns whether it has. It does nothing before the volume's time is up.
     fn remove_from_the_trash(&self, volume: &str) -> Result<bool>;
 
+    /// Removes a deleted or an orphaned volume for good. The caller knows that it is one.
+    fn purge(&self, volume: &str) -> Result<()>;
+
+    fn purge_from_the_trash(&self, volume: &str) -> Result<()> {
+        ensure!(self.ledger().get(volume)?.is_some_and(|record| record.is_trashed()), "it has just left the trash");
+        self.purge(volume)
+    }
+
     /// Removes what has had no PersistentVolume for `age`. No file that a client has written is lost by that.
     fn abandon(&self, volume: &str, age: Duration) -> Result<()>;
 
@@ -32,46 +47,21 @@ pub trait Volumes {
     fn forget(&self, volume: &str) -> Result<()>;
 }
 
-/// A PersistentVolume as the API server has it. Whoever may create one chooses all of this but the UID.
-#[derive(Clone)]
-pub struct ObservedVolume {
-    pub volume: String,
-    pub volume_uid: String,
-    /// The last part of its path.
-    pub folder: String,
-    pub claim_uid: String,
-    pub is_bound: bool,
-}
-
-impl ObservedVolume {
-    pub(super) fn ensure_it_may_delete(&self, record: &Record) -> Result<()> {
-        ensure!(
-            record.is_trashed() || record.stage == Stage::Published { volume_uid: self.volume_uid.clone() },
-            Problem::new(
-                format!(
-                    "the files of {} are kept, since this volume was made anew, and has never been bound",
-                    record.order.label()
-                ),
-                "To use them, remove the volume's claimRef and bind a claim to it. Otherwise delete the volume, and \
-                 remove the files."
-            )
-        );
-        Ok(())
-    }
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Deletion {
     ToTheTrash(Duration),
     AtOnce,
+    /// Somebody has moved or removed them.
+    FilesAreGone,
     /// There are neither files nor a record.
     NothingIsLeft,
 }
 
 impl Deletion {
-    pub(super) fn of(record: Option<&Record>) -> Self {
+    pub(super) fn of(record: Option<&Record>, has_files: bool) -> Self {
         match record.map(|record| record.order.keep_deleted_seconds) {
             None => Self::NothingIsLeft,
+            Some(_) if !has_files => Self::FilesAreGone,
             Some(0) => Self::AtOnce,
             Some(seconds) => Self::ToTheTrash(Duration::from_secs(seconds)),
         }

@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs};
+use rustix::io::Errno;
 
 use super::folder::Folder;
 use super::records::{AllRecords, Records};
 use super::report::AllReports;
 use crate::adapters::fstab;
 use crate::host::{Host, disks};
+use crate::input::quote;
 use crate::problem::{Cure, Problem};
 
 pub const HOME: &str = ".nfsprep";
@@ -69,20 +71,30 @@ impl Disk {
             .with_context(|| format!("the disk of {shown} does not work"))
             .cure(CHECK_THE_DISK)?;
 
-        let foreign =
-            || Problem::new(format!("{shown}/{HOME} is not a folder of nfsprep's user alone"), "Move it away.");
-        let Some(home) = top.child(HOME).with_context(foreign)? else {
+        let own_folder = quote(&self.path.join(HOME).to_string_lossy());
+        let Some(home) = top.child(HOME).map_err(|error| is_no_folder(&own_folder, &error))? else {
             ensure!(
                 !self.had_volumes.load(Ordering::Relaxed),
                 Problem::new(
-                    format!("{shown} had volumes and has none, so its disk is not mounted"),
-                    format!("Mount it. To start afresh in the folder that is there now, run `mkdir {shown}/{HOME}`.")
+                    format!("{shown} had volumes and has no {HOME}, so its disk may not be mounted"),
+                    format!(
+                        "Mount it, or restore {HOME} from a backup. To start afresh in the folder that is there now, run \
+                         `mkdir -m 700 {own_folder}`."
+                    )
                 )
             );
             return Ok((top, None));
         };
-        let found = home.0.metadata()?;
-        ensure!(found.uid() == nix::unistd::geteuid().as_raw() && found.mode() & 0o022 == 0, foreign());
+        let (found, user) = (home.0.metadata()?, nix::unistd::geteuid().as_raw());
+        ensure!(
+            found.uid() == user && found.mode() & 0o022 == 0,
+            Problem::new(
+                format!("others than nfsprep's user can write to {own_folder}, which has the volumes' records"),
+                format!(
+                    "Run `chown {user} {own_folder} && chmod 700 {own_folder}`. If it is an NFS mount, its server must not squash root."
+                )
+            )
+        );
         self.expect_volumes();
         Ok((top, Some(home)))
     }
@@ -94,11 +106,28 @@ impl Disk {
         if home.0.metadata()?.mode() & 0o077 != 0 {
             home.0.set_permissions(Permissions::from_mode(0o700))?;
         }
-        let folder = home.ensure_child(RECORDS).with_context(|| format!("making {HOME}/{RECORDS}"))?;
+        let shown = || quote(&self.path.join(HOME).join(RECORDS).to_string_lossy());
+        let folder = home.ensure_child(RECORDS).map_err(|error| is_no_folder(&shown(), &error))?;
         Ok((top, home, Records { folder, copy: &self.records }))
     }
 
     pub(super) fn records_in(&self, home: &Folder) -> Result<Option<Records<'_>>> {
-        Ok(home.child(RECORDS)?.map(|folder| Records { folder, copy: &self.records }))
+        let shown = || quote(&self.path.join(HOME).join(RECORDS).to_string_lossy());
+        Ok(home
+            .child(RECORDS)
+            .map_err(|error| is_no_folder(&shown(), &error))?
+            .map(|folder| Records { folder, copy: &self.records }))
+    }
+}
+
+/// No link is followed there, since whoever can write beside it could lead nfsprep anywhere.
+fn is_no_folder(shown: &str, error: &std::io::Error) -> anyhow::Error {
+    match Errno::from_io_error(error) {
+        Some(Errno::NOTDIR | Errno::LOOP) => Problem::new(
+            format!("{shown} is a link or a file, and not a folder"),
+            "Put the folder itself in its place. If there never was one, move it away.",
+        )
+        .into(),
+        _ => anyhow::anyhow!("opening {shown}: {error}"),
     }
 }

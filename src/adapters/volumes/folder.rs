@@ -1,6 +1,7 @@
 //! An open folder. Every call takes one name in it, and none follows a link, so whoever writes to the folder cannot
 //! lead nfsprep out of it.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
@@ -10,7 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, Stat, mkdirat, openat, renameat, statat, unlinkat};
+use rustix::fs::{
+    AtFlags, Dir, DirEntry, IFlags, Mode, OFlags, Stat, ioctl_getflags, mkdirat, openat, renameat, statat, unlinkat,
+};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
@@ -80,6 +83,12 @@ impl Folder {
         Ok(names.filter(|name| !matches!(name, Ok(name) if [c".", c".."].contains(&CString::as_c_str(name)))))
     }
 
+    /// The inode of each entry, by its name.
+    pub fn inodes(&self) -> io::Result<BTreeMap<String, u64>> {
+        let with_inode = |entry: DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.ino());
+        Dir::read_from(&self.0)?.map(|entry| Ok(with_inode(entry?))).collect()
+    }
+
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         let Some(file) = self.open_file(name, OFlags::RDONLY)? else { return Ok(None) };
         let mut bytes = Vec::new();
@@ -113,8 +122,17 @@ impl Folder {
         match removed {
             Ok(()) | Err(Errno::NOENT) => Ok(true),
             Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(false),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(self.explain(name, error)),
         }
+    }
+
+    /// Even root may neither remove nor move what is immutable or append-only, or lies in a folder that is.
+    fn explain(&self, name: impl Arg, error: Errno) -> io::Error {
+        let (Errno::PERM, Ok(folder)) = (error, std::fs::read_link(self.path())) else { return error.into() };
+        let is_locked = ioctl_getflags(&self.0).is_ok_and(|flags| flags.intersects(IFlags::IMMUTABLE | IFlags::APPEND));
+        let locked = if is_locked { folder } else { folder.join(&*name.to_string_lossy()) };
+        let shown = crate::input::quote(&locked.to_string_lossy());
+        io::Error::other(format!("{shown} is immutable or append-only. Run `chattr -ia {shown}`"))
     }
 
     pub fn remove_tree(&self, name: &str) -> io::Result<()> {
@@ -164,7 +182,10 @@ impl Folder {
         while destination.has(&new_name)? {
             new_name = CString::new(format!("moved-{:016x}", fastrand::u64(..)))?;
         }
-        unless_missing(renameat(&self.0, name, &destination.0, &new_name)).map(drop)
+        match renameat(&self.0, name, &destination.0, &new_name) {
+            Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(error) => Err(self.explain(name, error)),
+        }
     }
 }
 

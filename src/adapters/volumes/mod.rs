@@ -11,30 +11,48 @@
 //!   new/                                   a volume's folder, until it has its owner and its quota
 //!   reserve                                room for the records and the server's state
 //!   republish/VOLUME                       a PersistentVolume that is being made again
+//!   requests/                              what `nfsprep volumes` asks of `provision`
 //! ```
 
+mod binding;
 mod changes;
 pub mod convert;
 mod disk;
 mod folder;
 mod folders;
 mod ledger;
+mod observed;
 pub mod private;
+mod projects;
 mod quotas;
 mod record;
 mod records;
 mod report;
 mod republish;
+pub mod requests;
 pub mod reserve;
 mod survey;
+mod trash_clock;
+mod walk;
 
-pub use self::changes::{Deletion, ObservedVolume, Volumes};
+use anyhow::Result;
+
+pub use self::binding::{Binding, ClaimName, VolumeState};
+pub use self::changes::{Deletion, Volumes};
 pub use self::disk::{Disk, HOME, TRASH};
 pub use self::folder::Folder;
-pub use self::folders::Folders;
+use self::folders::Folders;
 pub use self::ledger::must_be_converted;
+pub use self::observed::ObservedVolume;
+use self::private::PrivateVolumes;
 pub use self::quotas::Enforcement;
-pub use self::record::{Order, Private, Record, Sizes, Stage};
+pub use self::record::{CloneOf, Order, Owner, Private, Record, Sizes, Stage};
 pub use self::report::{Report, Usage};
 pub use self::republish::Republishing;
 pub use self::survey::{Entry, Survey};
+use crate::host::Host;
+
+/// The disk, open for one task on one kind of volume.
+pub fn open<'a>(host: &'a Host, disk: &'a Disk, is_private: bool) -> Result<Box<dyn Volumes + 'a>> {
+    Ok(if is_private { Box::new(PrivateVolumes::open(host, disk)?) } else { Box::new(Folders::open(host, disk)?) })
+}

@@ -18,8 +18,6 @@ pub enum Enforcement {
     /// Every file system but XFS lets root write past a limit.
     ExceptForRoot,
     None(Problem),
-    /// The disk has quotas, and this volume's folder lacks its project.
-    NotInThisFolder(Problem),
     /// The volume's class wants no limit.
     Ignored,
     /// A file system of its own, which holds root to the size too.
@@ -38,7 +36,7 @@ impl Enforcement {
                 "Put the volumes on XFS. Or export with root_squash, and leave the class at `sizes: best-effort`: \
                  provision cannot see how the folder is exported.",
             )),
-            Self::None(problem) | Self::NotInThisFolder(problem) => Some(problem.clone()),
+            Self::None(problem) => Some(problem.clone()),
         }
     }
 }
@@ -110,26 +108,19 @@ impl Quotas {
         }
     }
 
-    /// Whether the folder has a project id other than the record's.
-    pub fn is_foreign(&self, folder: &Folder, record: &Record) -> io::Result<bool> {
-        Ok(!self.is_within_a_project
-            && project_quota::project_of(&folder.0)?.is_some_and(|project_id| project_id != record.project))
+    /// The folder's project, if that is not the record's.
+    pub fn foreign_project(&self, folder: &Folder, record: &Record) -> io::Result<Option<u32>> {
+        Ok(project_quota::project_of(&folder.0)?
+            .filter(|project| !self.is_within_a_project && *project != record.project))
     }
 
-    pub fn enforcement_in(&self, folder: &Folder, record: &Record) -> io::Result<Enforcement> {
-        Ok(if record.order.sizes == Sizes::Ignored {
-            Enforcement::Ignored
-        } else if self.are_counted && project_quota::project_of(&folder.0)? != Some(record.project) {
-            let (name, project) = (record.order.folder(), record.project);
-            Enforcement::NotInThisFolder(Problem::new(
-                "its folder has no project, as when it was made or copied before the disk had quotas",
-                format!(
-                    "In the volumes' folder, run `find {name} -type d -exec chattr +P -p {project} {{}} + -o -type f \
-                     -exec chattr -p {project} {{}} +`, and restart provision."
-                ),
-            ))
-        } else {
-            self.enforcement.clone()
-        })
+    /// As when it was copied there, or made before the disk had quotas.
+    pub fn lacks_its_project(&self, folder: &Folder, record: &Record) -> io::Result<bool> {
+        Ok(self.are_counted
+            && (record.awaits_its_project || project_quota::project_of(&folder.0)? != Some(record.project)))
+    }
+
+    pub fn enforcement_for(&self, record: &Record) -> Enforcement {
+        if record.order.sizes == Sizes::Ignored { Enforcement::Ignored } else { self.enforcement.clone() }
     }
 }

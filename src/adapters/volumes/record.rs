@@ -5,6 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::binding::{Binding, ClaimName, VolumeState};
+use super::trash_clock::{TrashClock, Uptime};
 use crate::host::project_quota::Amount;
 use crate::secret::Secret;
 
@@ -47,11 +49,6 @@ impl Order {
     /// The name of its PersistentVolume.
     pub fn volume(&self) -> String {
         format!("pvc-{}", self.claim_uid)
-    }
-
-    /// What people see of it.
-    pub fn label(&self) -> String {
-        format!("{}/{}", self.namespace, self.claim)
     }
 
     pub fn folder(&self) -> String {
@@ -110,11 +107,30 @@ pub struct Private {
     pub uuid: Secret,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversion: Option<Conversion>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clone_of: Option<CloneOf>,
+}
+
+/// The volume that a new one starts as a copy of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CloneOf {
+    pub volume: String,
+    /// It is copied only while it belongs to this claim.
+    pub claim_uid: String,
+    pub owner: Owner,
+}
+
+/// What a claim itself asks of its top folder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: Option<u32>,
 }
 
 impl Private {
     pub fn random() -> Result<Self> {
-        Ok(Self { name: Secret::random()?, uuid: Secret::random()?, conversion: None })
+        Ok(Self { name: Secret::random()?, uuid: Secret::random()?, conversion: None, clone_of: None })
     }
 }
 
@@ -136,13 +152,74 @@ pub struct Record {
     pub project: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private: Option<Private>,
+    /// `None` until its PersistentVolume has been seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
+    /// `None` until it has been seen in the trash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trash_clock: Option<TrashClock>,
+    /// Its project is being given to the files of its folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_its_project: bool,
     #[serde(flatten)]
     pub stage: Stage,
 }
 
 impl Record {
     pub fn new(order: Order, project: u32) -> Self {
-        Self { format: FORMAT_OF_A_FOLDER, order, project, private: None, stage: Stage::New { since: now() } }
+        Self {
+            format: FORMAT_OF_A_FOLDER,
+            order,
+            project,
+            private: None,
+            binding: None,
+            trash_clock: None,
+            awaits_its_project: false,
+            stage: Stage::New { since: now() },
+        }
+    }
+
+    /// The claim that it belongs to, or last did.
+    pub fn claim(&self) -> ClaimName {
+        let Order { namespace, claim, claim_uid, .. } = &self.order;
+        let first = || ClaimName { namespace: namespace.clone(), name: claim.clone(), uid: claim_uid.clone() };
+        self.binding.as_ref().map_or_else(first, |binding| binding.claim.clone())
+    }
+
+    /// What people see of it.
+    pub fn label(&self) -> String {
+        let ClaimName { namespace, name, .. } = self.claim();
+        format!("{namespace}/{name}")
+    }
+
+    pub fn state(&self) -> VolumeState {
+        self.binding.as_ref().map(|binding| binding.state).unwrap_or_default()
+    }
+
+    /// Whether its claim had gone when its PersistentVolume was last seen.
+    pub fn was_released(&self) -> bool {
+        self.binding.as_ref().is_some_and(|it| it.was_released || it.state == VolumeState::Released)
+    }
+
+    /// Of two volumes that claims of one name have had, the later has the higher.
+    pub fn age_rank(&self) -> (String, u64) {
+        let left_at = if let Stage::Trashed { since } = self.stage { since } else { u64::MAX };
+        (self.binding.as_ref().map(|binding| binding.since.clone()).unwrap_or_default(), left_at)
+    }
+
+    /// It has no PersistentVolume yet, and has never had a client.
+    pub fn is_brand_new(&self) -> bool {
+        matches!(self.stage, Stage::New { .. }) && self.binding.is_none()
+    }
+
+    /// The volume that it is still to be a copy of.
+    pub fn clone_of(&self) -> Option<&CloneOf> {
+        self.private.as_ref()?.clone_of.as_ref().filter(|_| self.is_brand_new())
+    }
+
+    pub fn put_in_the_trash(&mut self, uptime: &Uptime) {
+        (self.stage, self.trash_clock) =
+            (Stage::Trashed { since: now() }, Some(TrashClock::default().advanced(uptime)));
     }
 
     pub fn made_private(self, private: Private) -> Self {
@@ -188,12 +265,9 @@ impl Record {
         Ok(record)
     }
 
-    /// Whether it has been `New` or `Trashed` for so long.
-    pub fn is_older_than(&self, age: Duration) -> bool {
-        match self.stage {
-            Stage::New { since } | Stage::Trashed { since } => now().saturating_sub(since) >= age.as_secs(),
-            Stage::Published { .. } => false,
-        }
+    /// Whether it has been `New` for so long, or the clock has been set since.
+    pub fn has_been_new_for(&self, age: Duration) -> bool {
+        matches!(self.stage, Stage::New { since } if now().abs_diff(since) >= age.as_secs())
     }
 
     pub fn is_published(&self) -> bool {
@@ -204,8 +278,14 @@ impl Record {
         matches!(self.stage, Stage::Trashed { .. })
     }
 
-    pub fn has_expired(&self) -> bool {
-        self.is_trashed() && self.is_older_than(Duration::from_secs(self.order.keep_deleted_seconds))
+    /// `None` unless it is in the trash.
+    pub fn seconds_left(&self, now: &Uptime) -> Option<u64> {
+        let passed = self.trash_clock.as_ref().map_or(0, |clock| clock.seconds(now));
+        self.is_trashed().then(|| self.order.keep_deleted_seconds.saturating_sub(passed))
+    }
+
+    pub fn has_expired(&self, now: &Uptime) -> bool {
+        self.seconds_left(now) == Some(0)
     }
 }
 
@@ -229,7 +309,8 @@ mod tests {
         assert_eq!(serde_json::to_string(&record).unwrap(), FROZEN.trim_end());
         for stage in ["new", "trashed"] {
             let text = FROZEN.replace(r#""published","volume_uid":"6"#, &format!(r#""{stage}","since":1,"later":"6"#));
-            assert_eq!(Record::parse(FILE, text.as_bytes()).unwrap().has_expired(), stage == "trashed");
+            let seconds_left = Record::parse(FILE, text.as_bytes()).unwrap().seconds_left(&Uptime::default());
+            assert_eq!(seconds_left, (stage == "trashed").then_some(604_800));
         }
     }
 

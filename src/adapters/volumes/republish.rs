@@ -31,8 +31,8 @@ impl<'a> Republishing<'a> {
         Ok(found)
     }
 
-    pub fn open(host: &Host, disk: &'a Disk) -> Result<Self> {
-        let ledger = Ledger::open(host, disk, true)?;
+    pub fn open(host: &Host, disk: &'a Disk, is_private: bool) -> Result<Self> {
+        let ledger = Ledger::open(host, disk, is_private)?;
         Ok(Self { folder: ledger.home.ensure_child(FOLDER)?, ledger })
     }
 

@@ -16,9 +16,13 @@ pub const FULL_BELOW: u64 = 16 << 20;
 /// It counts as full until this much is free again. No claim is promised this room.
 pub const KEPT_FREE: u64 = 32 << 20;
 
+pub fn missing_bytes(home: &Folder) -> io::Result<u64> {
+    Ok(BYTES.saturating_sub(home.stat(FILE)?.map_or(0, |found| found.st_size as u64)))
+}
+
 /// Makes the reserve whole, if that leaves [`KEPT_FREE`]. Returns whether the disk has so much.
 pub fn refill(home: &Folder) -> io::Result<bool> {
-    let missing = BYTES.saturating_sub(home.stat(FILE)?.map_or(0, |found| found.st_size as u64));
+    let missing = missing_bytes(home)?;
     if home.space()?.1 < KEPT_FREE + missing {
         return Ok(false);
     }

@@ -61,7 +61,7 @@ impl<'a> Api<'a> {
         let config = Config::incluster().context(
             "--node-name needs a pod's service account. Give the pod one, with automountServiceAccountToken: true",
         )?;
-        Ok(Self { client: kubernetes::connect(config, attempt).await?, node })
+        Ok(Self { client: kubernetes::connect(config, attempt)?, node })
     }
 
     pub async fn node(&self) -> Result<Node> {

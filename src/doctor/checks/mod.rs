@@ -30,7 +30,7 @@ use super::facts::ports::HeldPort;
 use super::facts::server::Server;
 use super::facts::survey::Survey;
 use super::facts::times::Times;
-use crate::adapters::volumes;
+use crate::doctor::facts::claims::Claims;
 use crate::report::finding::{Check, Finding, Verdict, judge};
 
 /// The most findings for one check id. When a server is down, all its mounts fail the same check.
@@ -123,9 +123,11 @@ pub const NETBOOT: &[Check<Netboot>] = &[
     Check { id: "netboot", judge: netboot::line },
 ];
 
-pub const CLAIMS: &[Check<anyhow::Result<volumes::Survey>>] = &[
+pub const CLAIMS: &[Check<anyhow::Result<Claims>>] = &[
     Check { id: "claims-disk", judge: claims::disk },
     Check { id: "claims-sizes", judge: claims::sizes },
+    Check { id: "claims-limits", judge: claims::limits },
+    Check { id: "claims-groups", judge: claims::groups },
     Check { id: "claims-room", judge: claims::room },
     Check { id: "claims-folders", judge: claims::folders },
 ];

@@ -1,5 +1,6 @@
 //! Judges whether this user can read, and write, at one path of a mount that works.
 
+use indicatif::HumanBytes;
 use nix::errno::Errno;
 
 use super::capacity::MANAGE_GROUPS;
@@ -12,11 +13,34 @@ use crate::report::finding::Verdict;
 
 const READ: u32 = 0o4;
 const WRITE_AND_ENTER: u32 = 0o3;
+const RAISE_THE_CLAIM: &str = "remove files, or raise the claim's size, with which its limit on files grows too";
+
+/// Says which limit a claim of `provision` has reached. Such a mount shows the claim's figures, and not the disk's.
+fn full_claim(trial: &PathTrial) -> Option<String> {
+    let (path, space) = (trial.mount.server_and_path().1, trial.reading.seen.as_ref()?.space);
+    let (name, point) = (path.rsplit('/').next()?, trial.mount.point());
+    // The kubelet names its mount point for the PersistentVolume.
+    let volume = point.file_name()?.to_str().filter(|name| name.starts_with("pvc-"));
+    let claim = match (name.rsplit_once("-pvc-"), volume) {
+        (Some((claim, _)), _) => format!("the claim {claim}"),
+        _ if !name.starts_with("private-") => return None,
+        (_, Some(volume)) => format!("the claim of the volume {volume}"),
+        _ => format!("the claim that is mounted at {}", point.display()),
+    };
+    if space.inodes > 0 && space.free_inodes == 0 {
+        return Some(format!("{claim} has all of its {} files", space.inodes));
+    }
+    (space.free_bytes < (space.bytes / 16).min(1 << 20))
+        .then(|| format!("{claim} has used up its {}", HumanBytes(space.bytes)))
+}
 
 pub fn reading(trial: &PathTrial) -> Option<Verdict> {
     let (path, answer) = (trial.path.display(), &trial.reading);
     Some(match (State::of(answer), answer.outcome) {
-        (State::Fine, _) => Verdict::ok(format!("{path} can be read")).with(unsent_groups(trial)),
+        (State::Fine, _) => match full_claim(trial) {
+            Some(cause) => Verdict::problem(format!("{path} can be read, but {cause}"), RAISE_THE_CLAIM),
+            None => Verdict::ok(format!("{path} can be read")).with(unsent_groups(trial)),
+        },
         (State::Stale, _) => Verdict::problem(
             format!("{path} is stale: it was removed or replaced on the server, while its mount works"),
             "leave that folder and enter it again by its name; restart what has it open",
@@ -65,6 +89,9 @@ fn written(trial: &PathTrial, answer: &Answer) -> Verdict {
 fn not_written(trial: &PathTrial, answer: &Answer, errno: Errno) -> Verdict {
     let (path, mount) = (trial.path.display(), &trial.mount);
     let cannot = |cause: &str, cure: String| Verdict::problem(format!("{path} cannot be written: {cause}"), cure);
+    if let Some(cause) = full_claim(trial).filter(|_| [Errno::ENOSPC, Errno::EDQUOT].contains(&errno)) {
+        return cannot(&cause, RAISE_THE_CLAIM.into());
+    }
     match (answer.step, errno) {
         (Step::Lock, _) => Verdict::problem(
             format!("a file in {path} can be written, but not locked: {}", errno.desc()),

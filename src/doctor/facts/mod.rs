@@ -1,5 +1,6 @@
 //! What doctor gathers. Nothing here judges.
 
+pub mod claims;
 pub mod client;
 pub mod disks;
 pub mod groups;

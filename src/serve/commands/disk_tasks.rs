@@ -4,7 +4,7 @@ use crate::serve::exports::{HasFailed, LookBeneath, Mount, TouchParents, Unmount
 use crate::serve::recovery::moves::tasks as moves;
 use crate::serve::state::tasks as state;
 use crate::serve::sys::disk_worker::{Handler, handler};
-use crate::serve::volumes::tasks as volumes;
+use crate::serve::volumes::{cloning, tasks as volumes};
 
 pub static HANDLERS: &[Handler] = &[
     handler::<exports::Inspect>(),
@@ -34,4 +34,7 @@ pub static HANDLERS: &[Handler] = &[
     handler::<volumes::Pause>(),
     handler::<volumes::Release>(),
     handler::<volumes::WriteReport>(),
+    handler::<cloning::Begin>(),
+    handler::<cloning::Finish>(),
+    handler::<cloning::Seal>(),
 ];

@@ -132,6 +132,11 @@ impl DiskWorker {
         Ok(Self(connection))
     }
 
+    /// Waits for as long as it takes.
+    pub fn perform<T: Task>(&self, task: &T) -> Result<T::Answer> {
+        self.submit(task).answer_within(Duration::MAX).context("it has no answer")?
+    }
+
     pub fn submit<T: Task>(&self, task: &T) -> Pending<T::Answer> {
         let id = self.0.last_id.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = mpsc::channel();

@@ -28,7 +28,7 @@ pub fn verdict(question: &Question, board: &Board, source: &VolumeSource) -> Ver
     };
     let if_served = |name: &String, volume: &Volume, answer| match volume.access(board.is_full) {
         Access::Served => Verdict::Answer(answer),
-        Access::Waits if !board.refuses_waiting_clients => Verdict::Later(Some(name.clone())),
+        Access::Waits if !board.refuses_waiting_clients || volume.is_held_still() => Verdict::Later(Some(name.clone())),
         Access::Waits | Access::Refused => Verdict::Answer(Answer::Refused),
     };
     match question {

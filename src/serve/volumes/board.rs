@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
+use anyhow::{Context, Result, ensure};
+
 use crate::adapters::nfsd::open_files::Holders;
 use crate::adapters::volumes::private::Store;
 use crate::adapters::volumes::private::listing::{Listed, Listing, Stamp, Stamps};
@@ -43,12 +45,17 @@ pub struct Volume {
     pub work: Option<(Step, Instant)>,
     /// A client waits for it.
     pub is_asked_for: bool,
+    /// How many copies of it are being made, and how many of those have its clients wait.
+    pub copies: usize,
+    pub copies_that_hold_it_still: usize,
     pub reported: Option<(Report, Instant)>,
     pub report_failed_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// Makes its file, as a copy of another volume's.
+    Clone,
     Attach,
     Grow,
     /// Writes out what a sparse volume has in memory, once its clients wait.
@@ -107,6 +114,8 @@ impl Volume {
             setback: None,
             work: None,
             is_asked_for: false,
+            copies: 0,
+            copies_that_hold_it_still: 0,
             reported: None,
             report_failed_at: None,
         }
@@ -119,6 +128,10 @@ impl Volume {
     /// `provision` is still making its file.
     pub fn is_being_made(&self) -> bool {
         self.file.is_none() && self.mount.is_none() && matches!(self.record.stage, Stage::New { .. })
+    }
+
+    pub fn is_held_still(&self) -> bool {
+        self.copies_that_hold_it_still > 0
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -140,6 +153,7 @@ impl Volume {
         match &self.mount {
             _ if self.is_deleted() => Access::Refused,
             None => Access::Waits,
+            Some(_) if self.is_held_still() => Access::Waits,
             Some(_) if is_being_let_go || self.has_failed_and_is_free() => Access::Waits,
             Some(Mount { failure: None, .. }) if self.lacks_room(is_full) => Access::Waits,
             Some(_) => Access::Served,
@@ -179,7 +193,9 @@ impl Volume {
 
     pub fn report(&self, is_full: bool, now: Instant) -> Report {
         let (served_bytes, usage) = self.mount.as_ref().map_or((0, None), |mount| (mount.bytes, mount.usage));
-        Report { served_bytes, usage, fault: self.fault(is_full, now) }
+        // A copy that fails is no fault of the server's, but its claim is to be told.
+        let of_its_copy = self.setback.as_ref().filter(|it| it.step == Step::Clone).map(|it| it.reason.clone());
+        Report { served_bytes, usage, fault: self.fault(is_full, now).or(of_its_copy) }
     }
 }
 
@@ -222,6 +238,22 @@ impl Board {
         gone
     }
 
+    /// The volume that `copy` is to be made from, if that can begin now.
+    pub fn source_of(&mut self, copy: &Record) -> Result<&mut Volume> {
+        let (wanted, is_full) = (copy.clone_of().context("it has no source")?, self.is_full);
+        let is_the_one = |it: &&mut Volume| !it.is_deleted() && it.record.claim().uid == wanted.claim_uid;
+        let source = self.volumes.get_mut(&wanted.volume).filter(is_the_one);
+        let source = source.context("its source has been deleted. Delete this claim")?;
+        ensure!(
+            source.record.order.bytes <= copy.order.bytes,
+            "its source has grown. Make this claim again, at that size"
+        );
+        ensure!(!is_full, "the disk is full. Enlarge it, or delete claims and empty the trash");
+        let is_settled = source.work.is_none_or(|(step, _)| step == Step::Report);
+        ensure!(is_settled && source.mount.is_some() && source.failure().is_none(), "its source is not being served");
+        Ok(source)
+    }
+
     /// Whether a file handle that matches no volume is surely of none.
     pub fn knows_every_volume(&self) -> bool {
         self.has_records && self.disk_fault.is_none() && self.unreadable.keys().all(|it| self.volumes.contains_key(it))
@@ -254,7 +286,7 @@ impl Board {
         };
         let may_restart =
             self.disk_fault.is_none() && self.last_restart.is_none_or(|last| now - last >= BETWEEN_RESTARTS);
-        let label = self.volumes.values().find(is_stuck).filter(|_| may_restart)?.record.order.label();
+        let label = self.volumes.values().find(is_stuck).filter(|_| may_restart)?.record.label();
         self.last_restart = Some(now);
         Some(label)
     }

@@ -17,7 +17,7 @@ const MOST_FAULTS: usize = 100;
 /// name of its PersistentVolume.
 fn labelled(board: &Board) -> Vec<(String, &Volume)> {
     let shown = board.volumes.values().filter(|volume| !volume.is_deleted() && !volume.is_being_made());
-    let mut all = Vec::from_iter(shown.map(|volume| (volume.record.order.label(), volume)));
+    let mut all = Vec::from_iter(shown.map(|volume| (volume.record.label(), volume)));
     let mut counts = HashMap::<String, usize>::new();
     all.iter().for_each(|(label, _)| *counts.entry(label.clone()).or_default() += 1);
     for (label, volume) in all.iter_mut().filter(|(label, _)| counts[label] > 1) {
@@ -72,7 +72,7 @@ impl Volumes {
         let (board, now) = (self.0.board(), Instant::now());
         let fault = |volume: &Volume| {
             let (fault, waits) = (volume.fault(board.is_full, now)?, volume.access(board.is_full) != Access::Served);
-            Some(format!("{}{}: {fault}", volume.record.order.label(), if waits { " waits" } else { "" }))
+            Some(format!("{}{}: {fault}", volume.record.label(), if waits { " waits" } else { "" }))
         };
         let of_the_disk = board.disk_fault.iter().chain(board.unreadable.values()).cloned();
         of_the_disk.chain(board.volumes.values().filter_map(fault)).take(MOST_FAULTS).collect()
@@ -88,7 +88,7 @@ impl Volumes {
         let is_late = |it: &&Volume| {
             it.is_asked_for && it.access(board.is_full) == Access::Waits && it.fault(board.is_full, now).is_some()
         };
-        let mut late = Vec::from_iter(board.volumes.values().filter(is_late).map(|it| it.record.order.label()).take(5));
+        let mut late = Vec::from_iter(board.volumes.values().filter(is_late).map(|it| it.record.label()).take(5));
         if board.has_records && !board.knows_every_volume() {
             late.push("the records".to_owned());
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::board::{Step, Volume};
 use super::places;
-use super::steps::{FOR_EVER, Shared, note_health};
+use super::steps::{Shared, note_health};
 use super::tasks::{self, Health, Place, Watched};
 use crate::adapters::volumes::Disk;
 use crate::serve::sys::clock;
@@ -79,7 +79,7 @@ impl Watcher {
         let pending = self.shared.worker.submit(task);
         let answer = pending.answer_within(clock::VOLUMES + DISK_TIMEOUT).or_else(|| {
             self.set_disk_fault(Some(Disk::new(self.shared.source.folder.clone()).does_not_answer().to_string()));
-            pending.answer_within(FOR_EVER)
+            pending.answer_within(Duration::MAX)
         });
         answer.context("it has no answer")?
     }

@@ -11,6 +11,7 @@
 mod answerer;
 mod answers;
 mod board;
+pub mod cloning;
 mod describe;
 mod handle;
 mod keeper;

@@ -29,9 +29,11 @@ pub fn next_step(volume: &Volume, is_full: bool, now: Instant) -> Option<Step> {
 fn change_for(volume: &Volume, is_full: bool) -> Option<Step> {
     let has_a_file = volume.file.is_some();
     match &volume.mount {
+        _ if volume.copies > 0 => None,
         mount if volume.is_forgotten => mount.as_ref().map(|_| Step::Release),
         mount if volume.record.is_trashed() => (mount.is_some() || has_a_file).then_some(Step::Retire),
-        None => (has_a_file && !volume.lacks_room(is_full)).then_some(Step::Attach),
+        None if !has_a_file => volume.record.clone_of().map(|_| Step::Clone),
+        None => (!volume.lacks_room(is_full)).then_some(Step::Attach),
         Some(mount) if mount.failure.is_some() => volume.has_failed_and_is_free().then_some(Step::Release),
         Some(mount) if volume.lacks_room(is_full) => (!mount.is_paused).then_some(Step::Pause),
         Some(mount) => (mount.bytes < volume.record.order.bytes).then_some(Step::Grow),

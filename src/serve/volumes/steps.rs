@@ -6,21 +6,20 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::board::{Access, Board, Failure, Mount, Setback, Step, Volume};
-use super::next_step::due_steps;
+use super::cloning;
+use super::next_step::{due_steps, next_step};
 use super::places;
 use super::source::VolumeSource;
 use super::tasks::{self, Attached, Health, Subject};
-use crate::adapters::volumes::Stage;
 use crate::adapters::volumes::private::Store;
+use crate::adapters::volumes::{Record, Stage};
 use crate::serve::sys::disk_worker::{DiskWorker, Task};
 use crate::serve::sys::mount_namespace::ServerThread;
-
-pub const FOR_EVER: Duration = Duration::MAX;
 
 pub struct Shared {
     pub source: VolumeSource,
@@ -38,6 +37,8 @@ pub struct Shared {
 
 /// What a step has found, and will change on the board.
 type Outcome = Box<dyn FnOnce(&mut Volume)>;
+/// Hands a step to the disk worker, and waits for it.
+type Job = Box<dyn FnOnce() -> Result<Outcome> + Send>;
 
 impl Shared {
     /// Call this on the server's thread.
@@ -76,19 +77,52 @@ impl Shared {
         }
         let now = Instant::now();
         for (name, step) in due_steps(board, now) {
-            let Some(volume) = board.volumes.get_mut(&name) else { continue };
-            let (shared, wait) = (Arc::clone(self), self.submit(step, volume, board.is_full));
-            if thread::Builder::new().spawn(move || shared.finish(&name, step, wait())).is_ok() {
-                volume.work = Some((step, now));
+            // A copy of it may have begun in this very round.
+            let is_still_due = |volume: &&Volume| next_step(volume, board.is_full, now) == Some(step);
+            let Some(volume) = board.volumes.get(&name).filter(is_still_due) else { continue };
+            let (record, mut source) = (volume.record.clone(), None);
+            let job = match step {
+                Step::Clone => match board.source_of(&record) {
+                    Ok(found) => self.copy(source.insert(found), &record),
+                    Err(error) => Box::new(|| Err(error)),
+                },
+                _ => self.submit(step, volume, board.is_full),
+            };
+            let (shared, own_name) = (Arc::clone(self), name.clone());
+            if thread::Builder::new().spawn(move || shared.finish(&own_name, step, job())).is_ok() {
+                source.into_iter().for_each(|source| source.copies += 1);
+                board.volumes.entry(name).and_modify(|volume| volume.work = Some((step, now)));
             }
         }
     }
 
-    /// Returns what hands the step to the disk worker, and waits for it.
-    fn submit(&self, step: Step, volume: &Volume, is_full: bool) -> Box<dyn FnOnce() -> Result<Outcome> + Send> {
+    fn subject(&self, record: &Record) -> Subject {
+        Subject { folder: self.source.folder.clone(), server: self.server.clone(), record: record.clone() }
+    }
+
+    fn copy(self: &Arc<Self>, source: &Volume, copy: &Record) -> Job {
+        let (shared, name) = (Arc::clone(self), source.record.order.volume());
+        let job = cloning::Job { source: self.subject(&source.record), order: copy.order.clone() };
+        Box::new(move || {
+            let change_the_source =
+                |change: &dyn Fn(&mut Volume)| shared.change(|board| board.volumes.get_mut(&name).map(change));
+            let made = job.carry_out(&shared.worker, |holds| {
+                change_the_source(&|it| {
+                    if holds { it.copies_that_hold_it_still += 1 } else { it.copies_that_hold_it_still -= 1 }
+                });
+            });
+            change_the_source(&|source| source.copies -= 1);
+            let file = made?;
+            Ok(Box::new(move |volume| (volume.file, volume.setback) = (Some(file), None)))
+        })
+    }
+
+    /// For the steps that concern one volume alone.
+    fn submit(&self, step: Step, volume: &Volume, is_full: bool) -> Job {
         let (folder, bytes) = (self.source.folder.clone(), volume.record.order.bytes);
-        let subject = Subject { folder: folder.clone(), server: self.server.clone(), record: volume.record.clone() };
+        let subject = self.subject(&volume.record);
         match step {
+            Step::Clone => unreachable!("a copy has a source"),
             Step::Attach => {
                 let damaged_at = volume.setback.as_ref().and_then(|setback| setback.damaged_at);
                 self.job(tasks::Attach { subject, damaged_at }, move |it, found| note_attach(it, found, bytes, &folder))
@@ -107,7 +141,7 @@ impl Shared {
                 self.job(tasks::Release { subject, to_the_trash: step == Step::Retire }, move |volume, ()| {
                     (volume.mount, volume.setback) = (None, None);
                     if step == Step::Retire {
-                        tracing::info!("{} is deleted, and no longer served", volume.record.order.label());
+                        tracing::info!("{} is deleted, and no longer served", volume.record.label());
                         volume.file = None;
                     }
                 })
@@ -124,10 +158,10 @@ impl Shared {
         &self,
         task: T,
         note: impl FnOnce(&mut Volume, T::Answer) + Send + 'static,
-    ) -> Box<dyn FnOnce() -> Result<Outcome> + Send> {
+    ) -> Job {
         let worker = self.worker.clone();
         Box::new(move || {
-            let answer = worker.submit(&task).answer_within(FOR_EVER).context("it has no answer")??;
+            let answer = worker.perform(&task)?;
             Ok(Box::new(move |volume| note(volume, answer)))
         })
     }
@@ -159,7 +193,7 @@ fn note_setback(volume: &mut Volume, step: Step, reason: String) {
         _ => {
             // The health check shows the reasons of the others.
             if volume.is_deleted() {
-                tracing::warn!("cannot let go of {} yet: {reason}", volume.record.order.label());
+                tracing::warn!("cannot let go of {} yet: {reason}", volume.record.label());
             }
             volume.setback = Some(Setback { step, reason, time: Instant::now(), damaged_at: None });
         }
@@ -167,7 +201,7 @@ fn note_setback(volume: &mut Volume, step: Step, reason: String) {
 }
 
 fn note_attach(volume: &mut Volume, attached: Attached, bytes: u64, folder: &Path) {
-    let label = volume.record.order.label();
+    let label = volume.record.label();
     match attached {
         Attached::Mounted { device, file, is_large_enough, health, was_repaired } => {
             if was_repaired {

@@ -16,7 +16,7 @@ use super::places;
 use crate::adapters::nfsd::caches;
 use crate::adapters::volumes::private::listing::{self, Listing, Stamp, Stamps};
 use crate::adapters::volumes::private::{self, DATA, Damage, Mounted, Store, VolumeFile, layout};
-use crate::adapters::volumes::{Disk, Folder, Record, Report, Sizes, Stage, Usage};
+use crate::adapters::volumes::{CloneOf, Disk, Folder, Record, Report, Sizes, Usage};
 use crate::crash;
 use crate::host::loop_device::LoopDevice;
 use crate::host::project_quota::Amount;
@@ -142,7 +142,7 @@ fn mounted_top(place: &Path) -> io::Result<Option<Folder>> {
 }
 
 /// The volume that a step is for.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Subject {
     pub folder: PathBuf,
     pub server: ServerThread,
@@ -159,7 +159,7 @@ impl Subject {
     }
 
     /// Its top folder and its device, if the server has it mounted.
-    fn mounted(&self, host: &Host) -> Result<Option<(Folder, LoopDevice)>> {
+    pub(super) fn mounted(&self, host: &Host) -> Result<Option<(Folder, LoopDevice)>> {
         let Some(top) = mounted_top(&self.server.path_from_outside(&self.place()))? else { return Ok(None) };
         let name = disks::device_name(top.0.metadata()?.dev()).context("its device has no name")?;
         Ok(Some((top, LoopDevice::open(host, &name.to_string_lossy())?.context("its device is gone")?)))
@@ -225,21 +225,29 @@ impl Task for Attach {
     }
 }
 
-/// Only a new volume gets the folder. In any other, an empty one would hide that its files are gone.
-fn ensure_data_folder(top: &Folder, Record { order, stage, .. }: &Record) -> Result<()> {
+/// Only a new volume gets the folder. In any other, an empty one would hide that its files are gone. A copy has its source's,
+/// and gets the owner that its claim asks for.
+fn ensure_data_folder(top: &Folder, record: &Record) -> Result<()> {
     const NEW: &str = "new";
 
-    if top.child(DATA).is_ok_and(|data| data.is_some()) {
-        return Ok(());
+    if let Ok(Some(data)) = top.child(DATA) {
+        let Some(CloneOf { owner, .. }) = record.clone_of() else { return Ok(()) };
+        let found = data.0.metadata()?;
+        data.set_owner_and_mode(
+            owner.uid.unwrap_or(found.uid()),
+            owner.gid.unwrap_or(found.gid()),
+            owner.mode.unwrap_or(found.mode()),
+        )?;
+        return Ok(data.0.sync_all()?);
     }
     ensure!(
-        matches!(stage, Stage::New { .. }),
+        record.is_brand_new() && record.clone_of().is_none(),
         Problem::new(
             format!("its file system has no folder {DATA}"),
             format!("Mount its file by hand, look for its files in lost+found, and put them into a folder {DATA}.")
         )
     );
-    let new = top.ensure_child(NEW)?;
+    let (new, order) = (top.ensure_child(NEW)?, &record.order);
     new.set_owner_and_mode(order.uid, order.gid, order.mode)?;
     crash::point_in_the_disk_worker();
     Ok(top.rename(NEW, top, DATA)?)
@@ -267,7 +275,7 @@ impl Task for Grow {
 }
 
 /// The kernel asks again about every export, and gets its answer at once for all that are still served.
-fn have_the_kernel_forget(host: &Host) -> Result<()> {
+pub(super) fn have_the_kernel_forget(host: &Host) -> Result<()> {
     caches::flush_handles(host)?;
     caches::flush_exports(host)
 }

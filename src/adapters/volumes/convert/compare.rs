@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FileType, Stat, readlinkat};
 
-use super::walk::{self, Entry, Visitor};
 use crate::adapters::volumes::folder::Folder;
 use crate::adapters::volumes::private::allocation;
+use crate::adapters::volumes::walk::{self, Entry, Visitor};
 
 const PIECE: u64 = 1 << 20;
 

@@ -6,13 +6,12 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{
-    AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags, chmodat, chownat, linkat, lsetxattr,
-    mkdirat, mknodat, readlinkat, symlinkat, utimensat,
+    AtFlags, FileType, Mode, OFlags, XattrFlags, chmodat, linkat, lsetxattr, mkdirat, mknodat, readlinkat, symlinkat,
 };
 
-use super::walk::{self, Entry, Visitor};
 use crate::adapters::volumes::folder::Folder;
 use crate::adapters::volumes::private::allocation;
+use crate::adapters::volumes::walk::{self, Entry, Visitor};
 
 /// While the copy runs, each file that has several names also has one here, so none needs a path of any length.
 const LINKS: &str = "links";
@@ -56,8 +55,7 @@ impl Copy {
     /// its files would inherit its ACL, and change its time.
     fn copy_metadata(&self, entry: &Entry) -> Result<()> {
         let (name, stat) = (self.name_for(entry), &entry.stat);
-        let (owner, group) = (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid));
-        chownat(&self.here.0, name, Some(owner), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
+        entry.give_its_owner_to(&self.here, name)?;
         if entry.kind() != FileType::Symlink {
             chmodat(&self.here.0, name, Mode::from_raw_mode(stat.st_mode), AtFlags::empty())?;
         }
@@ -66,11 +64,7 @@ impl Copy {
             lsetxattr(&path, &attribute[..], &value, XattrFlags::empty())
                 .with_context(|| format!("setting the attribute {}", attribute.escape_ascii()))?;
         }
-        let times = Timestamps {
-            last_access: Timespec { tv_sec: stat.st_atime, tv_nsec: stat.st_atime_nsec as _ },
-            last_modification: Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ },
-        };
-        Ok(utimensat(&self.here.0, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        entry.give_its_times_to(&self.here, name)
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use anyhow::Result;
 use rustix::fs::FileType;
 
-use super::walk::{Entry, Visitor};
 use crate::adapters::volumes::private::{allocation, layout};
+use crate::adapters::volumes::walk::{Entry, Visitor};
 use crate::host::ext4::BLOCK_BYTES;
 
 /// A file system's own inodes, and those that the copy needs for a moment.

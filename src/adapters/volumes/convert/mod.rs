@@ -6,7 +6,6 @@
 mod compare;
 mod copy;
 mod measure;
-mod walk;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanBytes;
@@ -19,7 +18,7 @@ use super::folders::Folders;
 use super::ledger::is_out_of_room;
 use super::private::{self, DATA, Mounted, Store, VolumeFile, allocation, layout};
 use super::record::{Conversion, Order, Private, Record, Sizes, Stage};
-use super::reserve;
+use super::{reserve, walk};
 use crate::crash;
 use crate::host::Host;
 use crate::problem::Problem;
@@ -79,7 +78,7 @@ pub fn plan(host: &Host, disk: &Disk) -> Result<Vec<Converted>> {
     }
     let (store, mut planned) = (Store::open(&home)?, Vec::new());
     for (volume, record) in all.by_volume.into_iter().filter(|(_, record)| record.awaits_conversion()) {
-        let (claim, mut size_bytes) = (record.order.label(), record.order.bytes);
+        let (claim, mut size_bytes) = (record.label(), record.order.bytes);
         let former_bytes = record.conversion().map_or(size_bytes, |conversion| conversion.former_bytes);
         if record.private.is_none() {
             let source = Source::measure(&top, &home, (*record).clone())?;

@@ -10,17 +10,20 @@ use indicatif::HumanBytes;
 use super::attach::VolumeFile;
 use super::store::Store;
 use super::{allocation, layout};
-use crate::adapters::volumes::changes::{Deletion, ObservedVolume, Volumes};
+use crate::adapters::volumes::changes::{Deletion, Volumes};
 use crate::adapters::volumes::disk::Disk;
-use crate::adapters::volumes::ledger::{Ledger, not_ours};
+use crate::adapters::volumes::ledger::{Ledger, has_no_record};
+use crate::adapters::volumes::observed::ObservedVolume;
 use crate::adapters::volumes::quotas::Enforcement;
-use crate::adapters::volumes::record::{self, Order, Private, Record, Sizes, Stage};
+use crate::adapters::volumes::record::{self, CloneOf, Order, Private, Record, Sizes, Stage};
 use crate::adapters::volumes::reserve;
 use crate::crash;
 use crate::host::{Host, loop_device};
 use crate::problem::Problem;
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A longer copy is asked about again later, so that it keeps no other claim waiting.
+const COPY_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The disk, open for one task.
@@ -92,7 +95,7 @@ impl<'a> PrivateVolumes<'a> {
         let record = self.match_record(seen)?;
         match &record {
             Some(record) => seen.ensure_it_may_delete(record)?,
-            None => ensure!(self.ledger.get(&seen.volume)?.is_none(), not_ours(&seen.folder)),
+            None => ensure!(self.ledger.get(&seen.volume)?.is_none(), has_no_record(&seen.volume)),
         }
         Ok(record)
     }
@@ -138,7 +141,30 @@ impl<'a> PrivateVolumes<'a> {
         }
     }
 
-    fn record_a_new_one(&self, order: &Order) -> Result<Record> {
+    /// Fails with the `CloneProgress` while `serve` is still copying.
+    fn await_the_copy(&self, volume: &str) -> Result<()> {
+        let (store, started) = (self.store()?, Instant::now());
+        while !store.has(volume)? {
+            if started.elapsed() > COPY_TIMEOUT {
+                match store.report(volume)?.and_then(|report| report.fault) {
+                    Some(fault) => bail!("the server cannot copy it: {fault}"),
+                    None => bail!(store.clone_progress(volume)?.unwrap_or_default()),
+                }
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    /// Takes an undeleted volume's file from the trash, at its new length. The caller has the lock.
+    fn put_in_place(&self, order: &Order) -> Result<()> {
+        let store = self.store()?;
+        store.take_from_the_trash(&order.volume())?;
+        let file = store.open_for_writing(&order.volume())?.context("its file is gone")?;
+        Ok(allocation::extend(&file, layout::file_bytes(order.bytes), order.sizes == Sizes::Enforced)?)
+    }
+
+    fn record_a_new_one(&self, order: &Order, clone_of: Option<CloneOf>) -> Result<Record> {
         self.ledger.ensure_one_kind()?;
         let record = match self.ledger.get(&order.volume())? {
             Some(record) if !matches!(record.stage, Stage::New { .. }) => return Ok(record),
@@ -148,7 +174,7 @@ impl<'a> PrivateVolumes<'a> {
             }
             None => {
                 ensure_room(&self.ledger, &self.store()?, reserved_bytes(order))?;
-                Record::new(order.clone(), 0).made_private(Private::random()?)
+                Record::new(order.clone(), 0).made_private(Private { clone_of, ..Private::random()? })
             }
         };
         self.ledger.save(&record)?;
@@ -163,12 +189,19 @@ impl<'a> PrivateVolumes<'a> {
 }
 
 impl Volumes for PrivateVolumes<'_> {
-    fn make(&self, order: &Order) -> Result<(Record, Enforcement)> {
+    fn ledger(&self) -> &Ledger<'_> {
+        &self.ledger
+    }
+
+    fn make(&self, order: &Order, clone_of: Option<CloneOf>) -> Result<(Record, Enforcement)> {
         order.ensure_valid_names_and_size()?;
         ensure_within_the_limit(order.bytes)?;
-        let record = self.ledger.locked(|| self.record_a_new_one(order))?;
+        let record = self.ledger.locked(|| self.record_a_new_one(order, clone_of))?;
+        if record.clone_of().is_some() {
+            self.await_the_copy(&order.volume())?;
+        }
         let store = self.store()?;
-        let must_be_made = matches!(record.stage, Stage::New { .. }) && !store.has(&order.volume())?;
+        let must_be_made = record.is_brand_new() && !store.has(&order.volume())?;
         let made = if must_be_made { store.make(self.host, &record.order, false) } else { Ok(()) };
         let enforcement = self.ledger.locked(|| {
             // A volume that could not be made is promised nothing.
@@ -176,6 +209,9 @@ impl Volumes for PrivateVolumes<'_> {
                 self.drop_record(&record)?;
             }
             made.map_err(with_advice_on_size)?;
+            if matches!(record.stage, Stage::New { .. }) && !record.is_brand_new() {
+                self.put_in_place(&record.order).map_err(with_advice_on_size)?;
+            }
             self.ledger.records.touch()?;
             self.enforce(&record)
         })?;
@@ -183,9 +219,29 @@ impl Volumes for PrivateVolumes<'_> {
         Ok((record, enforcement))
     }
 
+    /// It gets a new name, since the former one is known to whoever had the former claim.
+    fn undelete(&self, volume: &str, order: &Order) -> Result<Order> {
+        ensure_within_the_limit(order.bytes)?;
+        self.ledger.locked(|| {
+            let (store, record) = (self.store()?, self.ledger.revived(volume, order)?);
+            ensure!(store.has(volume)?, "its file {} is gone", Store::place_of(volume));
+            let is_leaving = self.ledger.get(volume)?.is_some_and(|it| it.is_trashed())
+                && store.live.has(Store::file_name(volume))?;
+            ensure!(!is_leaving, "the server is still moving its volume to the trash, and it is taken from there");
+            ensure_room(
+                &self.ledger,
+                &store,
+                reserved_bytes(&record.order).saturating_sub(store.allocated_bytes(volume)?),
+            )?;
+            store.reports.remove(volume)?;
+            let record = record.made_private(Private::random()?);
+            self.ledger.save(&record).map(|()| record.order)
+        })
+    }
+
     fn maintain(&self, seen: &ObservedVolume) -> Result<(Record, Enforcement)> {
         self.ledger.locked(|| {
-            let record = self.match_record(seen)?.with_context(|| not_ours(&seen.folder))?;
+            let record = self.match_record(seen)?.with_context(|| has_no_record(&seen.volume))?;
             self.enforce(&record).map(|enforcement| (record, enforcement))
         })
     }
@@ -194,7 +250,7 @@ impl Volumes for PrivateVolumes<'_> {
     fn grow(&self, seen: &ObservedVolume, bytes: u64) -> Result<()> {
         ensure_within_the_limit(bytes)?;
         let record = self.ledger.locked(|| {
-            let mut record = self.match_record(seen)?.with_context(|| not_ours(&seen.folder))?;
+            let mut record = self.match_record(seen)?.with_context(|| has_no_record(&seen.volume))?;
             self.enforce(&record)?;
             if bytes > record.order.bytes {
                 let store = self.store()?;
@@ -219,14 +275,18 @@ impl Volumes for PrivateVolumes<'_> {
     }
 
     fn plan_deletion(&self, seen: &ObservedVolume) -> Result<Deletion> {
-        Ok(Deletion::of(self.ledger.locked(|| self.deletable(seen))?.as_ref()))
+        let record = self.ledger.locked(|| self.deletable(seen))?;
+        Ok(Deletion::of(record.as_ref(), record.is_some() && self.store()?.has(&seen.volume)?))
     }
 
     /// `serve` sees the record, lets the file go, and moves it to the trash.
     fn delete(&self, seen: &ObservedVolume) -> Result<()> {
         self.ledger.locked(|| match self.deletable(seen)? {
             Some(mut record) if !record.is_trashed() => {
-                record.stage = Stage::Trashed { since: record::now() };
+                record.put_in_the_trash(&self.ledger.uptime);
+                if !self.store()?.has(&seen.volume)? {
+                    record.order.keep_deleted_seconds = 0;
+                }
                 self.ledger.save(&record)
             }
             _ => Ok(()),
@@ -234,7 +294,7 @@ impl Volumes for PrivateVolumes<'_> {
     }
 
     fn remove_from_the_trash(&self, volume: &str) -> Result<bool> {
-        let has_expired = || anyhow::Ok(self.ledger.get(volume)?.filter(Record::has_expired));
+        let has_expired = || anyhow::Ok(self.ledger.get(volume)?.filter(|it| it.has_expired(&self.ledger.uptime)));
         if has_expired()?.is_none() {
             return Ok(false);
         }
@@ -252,15 +312,38 @@ impl Volumes for PrivateVolumes<'_> {
         })
     }
 
+    fn purge(&self, volume: &str) -> Result<()> {
+        self.ledger.condemn(volume)?;
+        let started = Instant::now();
+        while !self.remove_from_the_trash(volume)? && self.ledger.get(volume)?.is_some() {
+            ensure!(
+                started.elapsed() < SERVER_TIMEOUT,
+                "the server has not let go of it yet. It is removed once it has"
+            );
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
     /// Only `serve` could tell whether the file system is empty, so it goes the way of a deleted one.
     fn abandon(&self, volume: &str, age: Duration) -> Result<()> {
         self.ledger.locked(|| {
-            let is_abandoned = |record: &Record| !record.is_trashed() && record.is_older_than(age);
-            let Some(mut record) = self.ledger.get(volume)?.filter(is_abandoned) else { return Ok(()) };
-            if !self.store()?.has(volume)? {
-                return self.drop_record(&record);
+            let Some(mut record) = self.ledger.get(volume)?.filter(|it| it.has_been_new_for(age)) else {
+                return Ok(());
+            };
+            let (store, is_a_copy) = (self.store()?, record.clone_of().is_some());
+            if !record.is_brand_new() {
+                store.take_from_the_trash(volume)?;
+                return self.ledger.save_as_an_orphan(record);
             }
-            record.stage = Stage::Trashed { since: record::now() };
+            // `serve` may be about to give a copy its file.
+            if !store.has(volume)? {
+                if !is_a_copy {
+                    return self.drop_record(&record);
+                }
+                record.order.keep_deleted_seconds = 0;
+            }
+            record.put_in_the_trash(&self.ledger.uptime);
             self.ledger.save(&record)
         })
     }

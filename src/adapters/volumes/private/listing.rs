@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
-use rustix::fs::{Dir, Stat};
+use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
 
 use super::store::{LIVE, Store};
@@ -57,11 +57,7 @@ pub fn list(host: &Host, disk: &Disk, known: &BTreeMap<String, Stamp>) -> Result
     let mut listing = Listing { stamps: stamps(&disk.path), ..Listing::default() };
     let Some(home) = disk.open_for_reading(host)?.1 else { return Ok(listing) };
     let Some(records) = disk.records_in(&home)? else { return Ok(listing) };
-    let mut files = BTreeMap::new();
-    for entry in home.child(LIVE)?.map(|live| Dir::read_from(&live.0)).transpose()?.into_iter().flatten() {
-        let entry = entry?;
-        files.extend(Store::volume_of(&entry.file_name().to_string_lossy()).map(|it| (it.to_owned(), entry.ino())));
-    }
+    let files = home.child(LIVE)?.map(|live| live.inodes()).transpose()?.unwrap_or_default();
     for name in records.folder.names()? {
         let name = name?;
         let Some(volume) = name.to_str().unwrap_or_default().strip_suffix(".json") else { continue };
@@ -73,7 +69,9 @@ pub fn list(host: &Host, disk: &Disk, known: &BTreeMap<String, Stamp>) -> Result
                 None => continue,
             },
         };
-        listing.volumes.insert(volume.to_owned(), Listed { stamp, record, file: files.get(volume).copied() });
+        listing
+            .volumes
+            .insert(volume.to_owned(), Listed { stamp, record, file: files.get(&Store::file_name(volume)).copied() });
     }
     Ok(Listing { has_records: true, ..listing })
 }

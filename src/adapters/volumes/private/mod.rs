@@ -3,6 +3,7 @@
 pub(super) mod allocation;
 mod attach;
 mod changes;
+pub mod clone;
 mod e2fsprogs;
 pub mod layout;
 pub mod listing;
@@ -12,4 +13,4 @@ pub use self::attach::{DATA, Damage, Mounted, VolumeFile, let_go};
 pub use self::changes::PrivateVolumes;
 pub(super) use self::changes::ensure_room;
 pub use self::e2fsprogs::{E2FSCK, MKE2FS};
-pub use self::store::Store;
+pub use self::store::{CloneProgress, Store};

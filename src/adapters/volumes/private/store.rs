@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{IFlags, OFlags, ioctl_getflags, ioctl_setflags};
+
+use serde::{Deserialize, Serialize};
 
 use super::{allocation, e2fsprogs, layout};
 use crate::adapters::volumes::disk::{HOME, TRASH};
@@ -15,9 +18,26 @@ use crate::adapters::volumes::record::{Order, Sizes};
 use crate::adapters::volumes::report::{self, Report};
 use crate::crash;
 use crate::host::Host;
+use crate::host::new_file::NewFile;
 
 pub(super) const LIVE: &str = "private";
 const ENDING: &str = ".ext4";
+
+/// How far `serve` has got with a copy.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CloneProgress {
+    pub percent: u64,
+    /// `None` until it is finished.
+    pub writers_waited: Option<Duration>,
+}
+
+impl std::fmt::Display for CloneProgress {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "the server has copied {}% of its source", self.percent)
+    }
+}
+
+impl std::error::Error for CloneProgress {}
 
 pub struct Store {
     pub live: Folder,
@@ -61,6 +81,10 @@ impl Store {
         format!("{volume}.new")
     }
 
+    fn progress_name(volume: &str) -> String {
+        format!("{volume}.clone")
+    }
+
     /// Whether the volume has a file, in use or in the trash.
     pub fn has(&self, volume: &str) -> io::Result<bool> {
         Ok(self.live.has(Self::file_name(volume))? || self.trash.has(Self::file_name(volume))?)
@@ -93,6 +117,46 @@ impl Store {
         made
     }
 
+    /// An empty file for a copy, which is locked. `None` if the volume has its file already.
+    pub fn start_a_file(&self, volume: &str) -> Result<Option<File>> {
+        let unfinished = Self::unfinished_name(volume);
+        let file = self.live.open_file(&unfinished, OFlags::RDWR | OFlags::CREATE)?.context("its folder is gone")?;
+        file.lock()?;
+        // Whoever had the lock may have finished this very file.
+        if self.has(volume)? {
+            self.live.remove(&unfinished)?;
+            return Ok(None);
+        }
+        empty(&file)?;
+        Ok(Some(file))
+    }
+
+    /// It is locked.
+    pub fn open_the_unfinished(&self, volume: &str) -> Result<File> {
+        let file = self.live.open_file(Self::unfinished_name(volume), OFlags::RDWR)?.context("the copy was removed")?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// `copy` is the unfinished file.
+    pub fn give_its_name(&self, volume: &str, copy: &File) -> Result<()> {
+        copy.sync_all()?;
+        Ok(self.live.rename(&Self::unfinished_name(volume), &self.live, &Self::file_name(volume))?)
+    }
+
+    pub fn clone_progress(&self, volume: &str) -> Result<Option<CloneProgress>> {
+        Ok(self.reports.read(&Self::progress_name(volume))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    pub fn write_clone_progress(&self, volume: &str, progress: &CloneProgress) -> Result<()> {
+        let path = self.reports.path().join(Self::progress_name(volume));
+        Ok(NewFile::with(&serde_json::to_vec(progress)?, 0o600).put_at(&path)?)
+    }
+
+    pub fn open_for_reading(&self, volume: &str) -> io::Result<Option<File>> {
+        self.live.open_file(Self::file_name(volume), OFlags::RDONLY)
+    }
+
     /// `None` if it has no file, or that is in the trash.
     pub fn open_for_writing(&self, volume: &str) -> io::Result<Option<File>> {
         self.live.open_file(Self::file_name(volume), OFlags::RDWR)
@@ -116,9 +180,12 @@ impl Store {
             file.set_len(0)?;
         }
         crash::point();
-        for (folder, name) in
-            [(&self.trash, name), (&self.live, Self::unfinished_name(volume)), (&self.reports, volume.into())]
-        {
+        for (folder, name) in [
+            (&self.trash, name),
+            (&self.live, Self::unfinished_name(volume)),
+            (&self.reports, volume.into()),
+            (&self.reports, Self::progress_name(volume)),
+        ] {
             folder.remove(&name)?;
         }
         Ok(self.trash.0.sync_all()?)
@@ -133,10 +200,15 @@ impl Store {
     }
 }
 
-fn fill(host: &Host, file: &File, order: &Order, has_large_attributes: bool) -> Result<()> {
+fn empty(file: &File) -> io::Result<()> {
     file.set_len(0)?;
     // Btrfs would otherwise write each change to new blocks, which no reservation covers. Other disks refuse the flag.
     ioctl_getflags(file).and_then(|flags| ioctl_setflags(file, flags | IFlags::NOCOW)).ok();
+    Ok(())
+}
+
+fn fill(host: &Host, file: &File, order: &Order, has_large_attributes: bool) -> Result<()> {
+    empty(file)?;
     let reserves = order.sizes == Sizes::Enforced;
     allocation::extend(file, layout::file_bytes(order.bytes), reserves).context("making its file")?;
     crash::point();

@@ -28,7 +28,7 @@ fn claims_wait_for_a_faulty_disk_and_nothing_is_made_beneath_it() {
     site.guest.wait_until("grep published /srv/volumes/.nfsprep/records/*");
     site.guest.wait_until(&format!("sed -i /disk.img/d /etc/fstab; umount /srv/volumes; {restart}"));
     cluster.sh("kubectl delete pvc first").ok();
-    waits_and_then_goes_on("second", "had volumes and has none", &nothing_is_beneath);
+    waits_and_then_goes_on("second", "had volumes and has no .nfsprep", &nothing_is_beneath);
     wait_until_deleted(nas, &first);
     site.sh(&format!("ls -d {}", in_the_trash(&first))).ok();
 
@@ -37,7 +37,7 @@ fn claims_wait_for_a_faulty_disk_and_nothing_is_made_beneath_it() {
 
     site.sh("fsfreeze --freeze /srv/volumes").ok();
     cluster.apply(claim("fourth", "nfsprep", "1Mi"));
-    nas.wait_for_log("does not answer");
+    cluster.wait_for_event_about("fourth", "ProvisioningFailed").prints("does not answer");
     site.sh(&format!("{READY}; curl -fsS 127.0.0.1:12052/healthz; fsfreeze --unfreeze /srv/volumes"))
         .is("not ready: the disk\nok");
     cluster.wait_until_bound("fourth");
@@ -52,15 +52,22 @@ fn claims_wait_for_a_faulty_disk_and_nothing_is_made_beneath_it() {
     .ok();
     site.guest.nfsprep("doctor --claims /srv/volumes").exits(3).prints("the disk is full");
     cluster.apply(claim("fifth", "nfsprep", "1Mi"));
-    stays_pending(nas, "fifth", "No space left");
+    stays_pending(nas, "fifth", "the disk is full");
+    site.guest.wait_until(&format!("{READY} | grep 'not ready: room on the disk'"));
+    let second = format!("/srv/volumes/{}", cluster.wait_until_bound("second"));
+    cluster.sh("kubectl delete pvc second").ok();
+    wait_until_deleted(nas, &second);
+    site.sh(&format!("ls -d {}", in_the_trash(&second))).ok();
     cluster.sh("kubectl delete pvc hog").ok();
     let fifth = format!("/srv/volumes/{}", cluster.wait_until_bound("fifth"));
 
     site.guest.wait_until("! grep '\"new\"' /srv/volumes/.nfsprep/records/*");
-    site.sh(&format!("rmdir {fifth}; {restart}")).ok();
-    cluster.wait_for_event_about(volume_of(&fifth), "VolumeBroken").prints("is gone");
+    site.sh(&format!("mv {fifth} /srv/volumes/renamed")).ok();
+    cluster.wait_for_event_about("fifth", "VolumeBroken").prints("is gone");
     site.guest.nfsprep("doctor --claims /srv/volumes").exits(3).prints("lost their folder");
+    cluster.sh("kubectl delete pvc fifth").ok();
+    nas.wait_for_log(&format!("deleted {}, whose files were not there", volume_of(&fifth)));
 
     site.guest.wait_until("umount /srv/volumes");
-    waits_and_then_goes_on("afresh", "`mkdir /srv/volumes/.nfsprep`", "mkdir /srv/volumes/.nfsprep");
+    waits_and_then_goes_on("afresh", "`mkdir -m 700 /srv/volumes/.nfsprep`", "mkdir -m 700 /srv/volumes/.nfsprep");
 }

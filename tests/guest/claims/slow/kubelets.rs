@@ -19,7 +19,7 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     let (cluster, node) = &Cluster::with_one_node(&lan);
     node.mount_a_new_disk(FileSystem::Ext4, "/srv/disk");
     provide_the_disk(cluster);
-    cluster.sh(&claims_manual("helm upgrade")).ok();
+    cluster.sh(&claims_manual("--install")).ok();
     node.sh(
         "ls -I lost+found /srv/disk; ss -Hltn 'sport = :2049'; grep -l serviceaccount /proc/[0-9]*/mountinfo | wc -l",
     )
@@ -44,7 +44,7 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
 
     // With the fewest privileges, and for the node alone.
     let narrowly = "--set leastPrivilege=true,client.enabled=false,claims.allow={10.244.1.1}";
-    cluster.sh(&format!("{} {narrowly}", claims_manual("helm upgrade").trim())).ok();
+    cluster.sh(&format!("{} {narrowly}", claims_manual("--install").trim())).ok();
     user.sh(node, "echo again >>/data/user; sync").ok();
 
     let volume = cluster.volume_of("shared")["metadata"]["name"].take();
@@ -94,7 +94,7 @@ fn the_last_releases_chart_is_upgraded_only_with_a_conversion_and_with_no_pod_on
     node.sh("ctr -n k8s.io images import released.tar").ok();
     let checkout = xtask::lab::quote(&xtask::workspace().to_string_lossy());
     cluster.sh(&format!("mkdir released; git -C {checkout} archive 7c5d15a manifests/chart | tar -x -C released")).ok();
-    let install = format!("{} --set client.enabled=false", claims_manual("helm upgrade").trim());
+    let install = format!("{} --set client.enabled=false", claims_manual("--install").trim());
     cluster.sh(&install.replace("manifests/chart", "released/manifests/chart")).ok();
     cluster.apply(claim("old", "nfsprep", "1Mi"));
     cluster.wait_until_bound("old");

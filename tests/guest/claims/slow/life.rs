@@ -92,7 +92,7 @@ fn what_cannot_be_had_is_refused(nas: &Nas) {
     for (name, field, value, cause) in [
         ("block", "volumeMode", json!("Block"), "no block device"),
         ("selector", "selector", json!({"matchLabels": {"a": "b"}}), "a selector"),
-        ("clone", "dataSource", json!({"kind": "PersistentVolumeClaim", "name": "uploads"}), "only empty volumes"),
+        ("clone", "dataSource", json!({"kind": "PersistentVolumeClaim", "name": "uploads"}), "only a private volume"),
         ("parameter", "storageClassName", json!("misspelt"), "`size: enforced`"),
     ] {
         let mut refused = claim(name, "nfsprep", "1Mi");
@@ -167,9 +167,6 @@ fn on_ext4_each_event_is_true_and_its_cure_works() {
     cluster.wait_until("kubectl events --for pvc/strict | grep 'lets root write past'");
     nas.claim("new", "nfsprep", "4Mi");
     cluster.wait_for_event_about("new", "SizeEnforcedExceptForRoot").prints("XFS");
-    let cure = cluster.wait_for_event_about("old", "FolderHasNoQuota").stdout;
-    let cure = cure.split('`').nth(1).unwrap();
-    site.sh(&format!("cd /srv/volumes; {cure}; systemctl restart {}", Nas::UNIT)).ok();
     cluster.wait_for_event_about("old", "SizeEnforcedExceptForRoot");
 
     nas.serve();

@@ -2,11 +2,13 @@ mod faults;
 mod kills;
 mod kubelets;
 mod life;
+mod mishaps;
 mod private;
+mod recipes;
 mod tenants;
 
-use serde_json::json;
-use xtask::lab::{FileSystem, Nas, Outcome, binary, claim, claims_manual};
+use serde_json::{Value, json};
+use xtask::lab::{FileSystem, Nas, Outcome, binary, claim, claims_manual, data_manual};
 
 const METRICS: &str = "curl -fsS 127.0.0.1:12052/metrics";
 
@@ -16,6 +18,11 @@ fn volume_of(folder: &str) -> &str {
 
 fn in_the_trash(folder: &str) -> String {
     folder.replace("/srv/volumes/", "/srv/volumes/.nfsprep/trash/")
+}
+
+fn annotated(mut claim: Value, annotations: Value) -> Value {
+    claim["metadata"]["annotations"] = annotations;
+    claim
 }
 
 fn resize(claim: &str, size: &str) -> String {

@@ -1,7 +1,5 @@
 //! What tenants leave in their folders, forged volumes, and a restored cluster.
 
-use serde_json::Value;
-
 use super::*;
 
 /// It claims to be of `provision`, and Kubernetes releases it at once.
@@ -57,7 +55,7 @@ fn nothing_outside_a_released_volumes_own_folder_is_touched() {
     cluster.apply(claim("planted", "nfsprep", "1Mi"));
     let uid = cluster.sh("kubectl get pvc planted -o jsonpath={.metadata.uid}").stdout;
     site.sh(&format!("ln -s /srv/outside /srv/volumes/default-planted-pvc-{uid}; systemctl start {}", Nas::UNIT)).ok();
-    cluster.wait_for_event_about("planted", "ProvisioningFailed").prints("leaves it alone");
+    cluster.wait_for_event_about("planted", "ProvisioningFailed").prints("Move it away");
     cluster.sh("kubectl delete pvc swapped").ok();
     cluster.wait_for_event_about(volume_of(&swapped), "VolumeFailedDelete").prints("leaves it alone");
     site.sh(&format!("rm {swapped} /srv/volumes/default-planted-*")).ok();

@@ -5,7 +5,7 @@ use xtask::lab::Cluster;
 
 use super::{GATED, VERSION};
 
-const TEMPLATE: &str = "helm template nfsprep manifests/chart -n kube-system --kube-version 1.34";
+const TEMPLATE: &str = "helm template nfsprep manifests/chart -n kube-system --kube-version 1.34 --no-hooks";
 const SHARE: &str = "client.enabled=false,share.enabled=true,share.claim=media,share.allow[0]=192.168.1.0/24";
 
 #[test]

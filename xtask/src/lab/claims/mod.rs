@@ -41,6 +41,12 @@ pub fn upgrade_manual(word: &str) -> String {
     commands_in(include_str!("../../../../docs/claims-upgrade.md"), word)
 }
 
+/// The commands of `docs/claims-data.md` that have `word`.
+#[track_caller]
+pub fn data_manual(word: &str) -> String {
+    commands_in(include_str!("../../../../docs/claims-data.md"), word)
+}
+
 /// A ReadWriteMany claim in the namespace `default`.
 pub fn claim(name: &str, class: &str, size: &str) -> Value {
     let resources = json!({"requests": {"storage": size}});

@@ -175,7 +175,7 @@ impl Drop for MovingServer {
 /// Installs the chart without the client DaemonSet, to save CPU: the nodes already have the NFS client.
 #[track_caller]
 fn install(cluster: &Cluster, flags: &str) {
-    cluster.sh(&format!("{} --set client.enabled=false {flags}", claims_manual("helm upgrade").trim())).ok();
+    cluster.sh(&format!("{} --set client.enabled=false {flags}", claims_manual("--install").trim())).ok();
 }
 
 #[track_caller]

@@ -33,9 +33,7 @@ impl Nas {
             include_str!("../../../../packaging/nfsprep-provision@.service"),
         );
         guest.put("/etc/nfsprep/config.toml", "listen = '127.0.0.1:12052'\n");
-        guest
-            .sh("sed -i /manage-gids/d /etc/nfs.conf; ln /usr/local/bin/nfsprep /usr/bin/; systemctl daemon-reload")
-            .ok();
+        guest.sh("ln /usr/local/bin/nfsprep /usr/bin/; systemctl daemon-reload").ok();
 
         cluster.sh(&nas_manual("claims-token")).ok();
         cluster.sh(&nas_manual("claims/class.yaml")).ok();

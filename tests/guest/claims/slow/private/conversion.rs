@@ -46,6 +46,8 @@ fn folders_of_the_last_release_are_converted_whole_however_often_that_is_killed(
     .ok()
     .is(&format!("{}.ext4", volumes[4]));
 
+    site.sh(&format!("debugfs -R 'ea_list data/a/file' {HOME}/private/{}.ext4", volumes[0])).prints("user.small");
+
     nas.pod("hold").spawn("nfsprep hold");
     nas.serve();
     let are_private =

@@ -8,7 +8,7 @@ fn a_tenant_reaches_no_other_volume_and_no_name_is_shown() {
     let (site, cluster) = (&nas.site, &nas.cluster);
     let [_, victim, trashed] = ["own", "victim", "trashed"].map(|name| nas.claim_and_mount(name, "nfsprep", "16Mi"));
     let names = ["own", "victim", "trashed"].map(|claim| cluster.wait_until_bound(claim));
-    site.client("for claim in own victim trashed; do touch /mnt/$claim/file-of-$claim; done; umount /mnt/trashed").ok();
+    site.client("for claim in own victim trashed; do touch /mnt/$claim/file-of-$claim; done").ok();
     cluster.sh("kubectl delete pvc trashed").ok();
     site.guest.wait_until(&format!("[ -e {} ]", in_the_trash(&trashed)));
 
@@ -57,8 +57,9 @@ fn a_tenant_reaches_no_other_volume_and_no_name_is_shown() {
         nas.nfsprep("doctor --claims /volumes").ok(),
         site.sh("cat pods/*/std*; dmesg; losetup; curl -fsS 127.0.0.1:1205{1,2}/metrics").ok(),
         site.guest.nfsprep("doctor server"),
-        site.client("nfsprep doctor --mount /mnt/own --output json; nfsprep doctor --mount /mnt/own")
-            .prints("10.9.0.1:/private-***"),
+        site.client("nfsprep doctor --mount /mnt/trashed").exits(3).prints("/private-***"),
+        site.client("nfsprep doctor --mount /mnt/trashed --output json").exits(3).prints("/private-***"),
+        nas.nfsprep("volumes /volumes --output json").ok().prints("default/trashed"),
         cluster.sh("kubectl get events,pvc -A -o yaml").ok(),
     ];
     let secrets = site.sh(&format!("jq -r '.private | .name, .uuid' {HOME}/records/*")).ok().stdout;

@@ -1,12 +1,15 @@
 //! Private volumes, judged by a client and by the guest's own kernel.
 
+mod clones;
 mod conversion;
 mod faults;
 mod guards;
 mod judges;
 mod kills;
 mod life;
+mod monitoring;
 mod nas;
+mod returns;
 
 use xtask::lab::{Guest, Image, Pod, PrivateNas, Writer, on_the_client};
 

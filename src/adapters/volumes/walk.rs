@@ -6,10 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FileType, OFlags, Stat, fstat, lgetxattr, llistxattr};
+use rustix::fs::{
+    AtFlags, FileType, Gid, OFlags, Stat, Timespec, Timestamps, Uid, chownat, fstat, lgetxattr, llistxattr, utimensat,
+};
 use rustix::io::Errno;
 
-use crate::adapters::volumes::folder::Folder;
+use super::folder::Folder;
 use crate::problem::Problem;
 
 /// The kernel's limit on the list of a file's extended attributes, and on each value.
@@ -38,6 +40,19 @@ impl Entry<'_> {
     /// Reading it leaves its time of access as it is.
     pub fn open(&self) -> Result<File> {
         self.folder.open_file(self.name, OFlags::RDONLY | OFlags::NOATIME)?.context("it has vanished")
+    }
+
+    pub fn give_its_owner_to(&self, folder: &Folder, name: &CStr) -> Result<()> {
+        let (owner, group) = (Uid::from_raw(self.stat.st_uid), Gid::from_raw(self.stat.st_gid));
+        Ok(chownat(&folder.0, name, Some(owner), Some(group), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    pub fn give_its_times_to(&self, folder: &Folder, name: &CStr) -> Result<()> {
+        let times = Timestamps {
+            last_access: Timespec { tv_sec: self.stat.st_atime, tv_nsec: self.stat.st_atime_nsec as _ },
+            last_modification: Timespec { tv_sec: self.stat.st_mtime, tv_nsec: self.stat.st_mtime_nsec as _ },
+        };
+        Ok(utimensat(&folder.0, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
     /// Its extended attributes, with its ACLs, by name.
