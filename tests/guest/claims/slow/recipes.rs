@@ -9,7 +9,7 @@ const DESCRIBE: &str = "cat inner/file; stat -c '%u %g %a %h' inner/file; readli
 const DESCRIBED: &str = "text\n7 8 640 2\ninner/file";
 /// The node has no registry, so its own `cp` stands in for that of the image.
 const DEBIAN: &str = r#"mkdir debian; cd debian; tar -chf layer.tar /usr/bin/cp $(ldd /usr/bin/cp | grep -o '/lib[^ ]*')
-    jq --arg layer sha256:$(sha256sum layer.tar | cut -c-64) '.rootfs.diff_ids = [$layer]' $(find /lab /srv -maxdepth 2 -name shell.json) >config.json
+    jq --arg layer sha256:$(sha256sum layer.tar | cut -c-64) '.rootfs.diff_ids = [$layer]' /lab/shell.json >config.json
     echo '[{"Config": "config.json", "RepoTags": ["debian:stable-slim"], "Layers": ["layer.tar"]}]' >manifest.json
     tar -c manifest.json config.json layer.tar | ctr -n k8s.io images import -"#;
 
