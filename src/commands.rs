@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::adapters::nfs_mounts::shutdown;
 use crate::adapters::nfs_mounts::{probe, prober};
+use crate::adapters::serve_socket::Message;
 use crate::agent::gate;
 use crate::cli::{self, Cli, Command, Doctor, DryRun, Invocation, Names, Shorthand, VolumesFlags};
 use crate::doctor::{self, Diagnosis, Question};
@@ -47,6 +49,7 @@ enum Task {
     },
     Health {
         live: bool,
+        any: bool,
     },
     Exports {
         forget: Option<String>,
@@ -95,6 +98,10 @@ fn run_as_a_helper(name: &str, arguments: &[OsString]) -> Option<Result<()>> {
             log::start(Format::Text);
             serve::keeper::run(arguments).inspect_err(|error| tracing::error!("{error:#}"))
         }
+        shutdown::NAME => {
+            log::start(Format::Text);
+            shutdown::run().inspect_err(|error| tracing::error!("{error:#}"))
+        }
         _ => return None,
     })
 }
@@ -138,7 +145,7 @@ fn choose_task(cli: Cli, configured: Vec<Name>) -> Result<(Task, Settings)> {
         Command::Provision(flags) => Task::Provision(provision::Config::new(flags, &cli.settings.provision)?),
         Command::Volumes(flags) => Task::Volumes(flags),
         Command::EnsureUnused { address } => Task::EnsureUnused(address),
-        Command::Health { live } => Task::Health { live },
+        Command::Health { live, any } => Task::Health { live, any },
         Command::Clients { evict } => Task::Clients { evict },
         Command::Exports { forget } => Task::Exports { forget },
         Command::Doctor(Doctor { server: Some(host), export, netboot, .. }) => {
@@ -221,7 +228,7 @@ fn perform(task: Task, settings: Arc<Settings>) -> Result<Exit> {
                 })?;
                 Ok(status.exit)
             }
-            Task::Health { live } => health(live, settings.output),
+            Task::Health { live, any } => health(live, any, settings.output),
             Task::ExamineNode(jobs) => {
                 diagnose(doctor::examine_node(&jobs, &settings, &Stop::on_signals()?), &settings).await
             }
@@ -296,9 +303,13 @@ fn print_report(report: &Report, settings: &Settings) -> Result<Exit> {
     Ok(exit)
 }
 
-fn health(live: bool, format: Format) -> Result<Exit> {
-    let obstacles = serve::client::obstacles(live)?;
-    let state = if live { "live" } else { "ready" };
+fn health(live: bool, any: bool, format: Format) -> Result<Exit> {
+    let (question, state) = match (live, any) {
+        (true, _) => (Message::IsLive, "live"),
+        (_, true) => (Message::ServesAny, "serving"),
+        _ => (Message::IsReady, "ready"),
+    };
+    let obstacles = serve::client::obstacles(question)?;
     print(&match format {
         Format::Json => serde_json::json!({state: obstacles.is_empty(), "obstacles": obstacles}).to_string() + "\n",
         Format::Text if obstacles.is_empty() => format!("{state}\n"),

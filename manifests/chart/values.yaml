@@ -111,8 +111,9 @@ server:
     env: []
   # NFSv4 beside NFSv3.
   nfsV4: false
-  # A line of /etc/exports. This one gives root on the export to every host that can reach the node.
-  export: /mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
+  # A line of /etc/exports, which you must give. For boards that boot from it:
+  # /mnt/nfsshare 192.168.1.0/24(rw,fsid=0,sync,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
+  export: ""
   logLevel: DEBUG
   # ReadWriteMany claims in the release's namespace. The chart neither makes nor deletes them.
   exportClaim: pi-netboot-os

@@ -1,4 +1,4 @@
-# Keeps a working mount.nfs on every node.
+# Keeps a working mount.nfs on every node, and has each unmount its pods' NFS volumes at a shutdown.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -36,7 +36,7 @@ spec:
           image: nfsprep:0.2.0
           # Both fields are set, so that neither survives from a shell container that this one replaces.
           command: [/nfsprep]
-          args: [watch, client]
+          args: [watch, client, unmount-at-shutdown]
           securityContext:
             privileged: true
           readinessProbe:

@@ -71,14 +71,15 @@ spec:
       containers:
         - name: nfs
           image: andrewkidd/nfs-server:v2.2.7
+          # The export gives root to its clients, so it has no default: the server ends until it gets NFS_EXPORT_0, from an
+          # overlay or from this ConfigMap, which docs/netboot.md makes.
+          envFrom:
+            - configMapRef: {name: nfs-exports, optional: true}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - {name: NFS_VERSION, value: "3"}
             - {name: NFS_LOG_LEVEL, value: DEBUG}
-            # This gives root on the export to every host that can reach the node. Narrow it in an overlay.
-            - name: NFS_EXPORT_0
-              value: /mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)
             - {name: MOUNTD_PORT, value: "32767"}
             - {name: STATD_PORT, value: "32765"}
             - {name: LOCKD_TCPPORT, value: "4045"}

@@ -64,7 +64,7 @@ spec:
             failureThreshold: 2
           readinessProbe:
             exec:
-              command: [/nfsprep, health]
+              command: [/nfsprep, health, --any]
             periodSeconds: 10
             timeoutSeconds: 30
             failureThreshold: 2

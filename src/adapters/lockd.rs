@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 
+use super::netlink::{self, Answer, Family};
 use super::rpc::{self, Endpoint, Program, portmap};
 use crate::host::sockets::{self, Listener};
 use crate::host::{Host, files, process, sysctl};
@@ -16,12 +17,38 @@ const GRACE_HAS_ENDED: &str = "/proc/fs/lockd/nlm_end_grace";
 const VERSIONS: [u32; 3] = [1, 3, 4];
 /// The most sockets that [`find`] pings. lockd itself has four.
 const MAX_CANDIDATES: usize = 32;
+/// Of lockd's netlink interface, which `nfsdctl` uses from Linux 6.14. What is set there wins over the sysctls.
+const SERVER_SET: u8 = 1;
+const SERVER_GET: u8 = 2;
+const GRACE_TIME: i32 = 1;
+const PORTS: [i32; 2] = [2, 3];
+
+/// The ports that `nfsdctl` has given lockd in this network namespace, on TCP and UDP. 0 means none.
+pub fn ports_of_nfsdctl(_: &Host) -> Result<[u16; 2]> {
+    let Some(lockd) = Family::find("lockd").ok().flatten() else { return Ok([0; 2]) };
+    let answer = lockd.request(SERVER_GET, &[], Answer::One).context("asking lockd for its ports")?.concat();
+    let port =
+        |kind| netlink::values(&answer, kind).pop().and_then(|value| value.try_into().ok()).map(u16::from_ne_bytes);
+    Ok(PORTS.map(|kind| port(kind).unwrap_or(0)))
+}
+
+/// Has the sysctls count again. `nfsdctl` sets its own values anew whenever it starts a server.
+pub fn forget_the_settings_of_nfsdctl(_: &Host) -> Result<()> {
+    let Some(lockd) = Family::find("lockd").ok().flatten() else { return Ok(()) };
+    let zeros = [
+        netlink::attribute(GRACE_TIME, &[0; 4]),
+        netlink::attribute(PORTS[0], &[0; 2]),
+        netlink::attribute(PORTS[1], &[0; 2]),
+    ];
+    lockd.request(SERVER_SET, &zeros.concat(), Answer::Acknowledgement).map(drop).context("resetting lockd's settings")
+}
 
 /// The ports that lockd takes when it next starts, on TCP and UDP. 0 means any port.
 pub fn pins(host: &Host) -> Result<[u16; 2]> {
     let pin =
         |parameter| anyhow::Ok(sysctl::read_number(host, &format!("fs.nfs.{parameter}"))?.unwrap_or(0).try_into()?);
-    Ok([pin(PARAMETERS[0])?, pin(PARAMETERS[1])?])
+    let [tcp, udp] = ports_of_nfsdctl(host)?;
+    Ok([if tcp == 0 { pin(PARAMETERS[0])? } else { tcp }, if udp == 0 { pin(PARAMETERS[1])? } else { udp }])
 }
 
 /// lockd's sockets in this network namespace: those that no process holds, are on a pinned or ephemeral port, and

@@ -3,11 +3,16 @@
 use std::io::{self, Read};
 use std::time::Duration;
 
-use nix::libc::{AF_NETLINK, NLA_TYPE_MASK, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use nix::libc::{
+    AF_NETLINK, CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, CTRL_CMD_GETFAMILY, GENL_ID_CTRL, NETLINK_GENERIC,
+    NLA_TYPE_MASK, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+};
 use socket2::{Socket, Type};
 
 pub const MESSAGE_HEADER: usize = 16;
 const ATTRIBUTE_HEADER: usize = 4;
+const FAMILY_HEADER: usize = 4;
+const FAMILY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn open(protocol: i32, timeout: Duration) -> io::Result<Socket> {
     let socket = Socket::new(AF_NETLINK.into(), Type::DGRAM, Some(protocol.into()))?;
@@ -54,6 +59,38 @@ pub fn request(mut socket: &Socket, kind: u16, body: &[u8], expected: Answer) ->
     }
 }
 
+/// A family of generic netlink.
+pub struct Family {
+    socket: Socket,
+    id: u16,
+}
+
+impl Family {
+    /// `None` if the kernel has no such family.
+    pub fn find(name: &str) -> io::Result<Option<Self>> {
+        let control = Self { socket: open(NETLINK_GENERIC, FAMILY_TIMEOUT)?, id: GENL_ID_CTRL as u16 };
+        // Asked for one family by name, a kernel that lacks it would run modprobe.
+        let (all, name) = (control.request(CTRL_CMD_GETFAMILY as u8, &[], Answer::List)?, format!("{name}\0"));
+        let found = all.iter().find(|family| values(family, CTRL_ATTR_FAMILY_NAME).contains(&name.as_bytes()));
+        let id = found.and_then(|family| values(family, CTRL_ATTR_FAMILY_ID).pop()?.try_into().ok());
+        Ok(id.map(|id| Self { id: u16::from_ne_bytes(id), ..control }))
+    }
+
+    /// The attributes of each message of the answer.
+    pub fn request(&self, command: u8, attributes: &[u8], expected: Answer) -> io::Result<Vec<Vec<u8>>> {
+        let version = 1;
+        let messages = request(&self.socket, self.id, &[&[command, version, 0, 0], attributes].concat(), expected)?;
+        Ok(messages.into_iter().map(|mut message| message.split_off(FAMILY_HEADER)).collect())
+    }
+}
+
+pub fn attribute(kind: i32, value: &[u8]) -> Vec<u8> {
+    let length = ATTRIBUTE_HEADER + value.len();
+    let mut bytes = [&(length as u16).to_ne_bytes(), &(kind as u16).to_ne_bytes(), value].concat();
+    bytes.resize(length.next_multiple_of(4), 0);
+    bytes
+}
+
 /// Takes the first message off `bytes`, and gives its kind and its body.
 pub fn take_message<'a>(bytes: &mut &'a [u8]) -> Option<(i32, &'a [u8])> {
     let length = u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
@@ -84,5 +121,6 @@ mod tests {
         let attributes = b"\x08\0\x01\0\x02\0\0\0\x09\0\x02\0nfsd\0\0\0\0\x06\0\x01\x80\x07\0\0\0\xff\0\x01\0cut";
         assert_eq!(values(attributes, 1), [&[2, 0, 0, 0][..], &[7, 0]]);
         assert_eq!(values(attributes, 2), [b"nfsd\0"]);
+        assert_eq!([attribute(1, &[2, 0, 0, 0]), attribute(2, b"nfsd\0")].concat(), attributes[..20]);
     }
 }

@@ -38,7 +38,7 @@ fn examples(command: &str) -> Vec<String> {
             "serve --dry-run --exports-file /etc/exports --exports-file /etc/exports.d",
             "serve / --export-root /srv/pi --allow 192.168.1.0/24 --options no_root_squash",
         ],
-        "health" => &["health", "health --live"],
+        "health" => &["health", "health --any", "health --live"],
         "clients" => &["clients", "clients --output json", "clients --evict 192.168.1.23"],
         "exports" => &["exports", "exports --output json", "exports --forget /srv/usb"],
         "hold" => &["hold", "hold --log-format json"],

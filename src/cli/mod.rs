@@ -73,6 +73,9 @@ pub enum Command {
         /// Fail only where a restart would help
         #[arg(long)]
         live: bool,
+        /// Pass while at least one export is served, whatever is wrong with the others
+        #[arg(long, conflicts_with = "live")]
+        any: bool,
     },
     /// List what the serve of this container, or of this bare host, exports
     Exports {

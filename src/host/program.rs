@@ -82,3 +82,10 @@ pub fn run_with(
     captured.take(OUTPUT_LIMIT).read_to_end(&mut output)?;
     Ok(Finished { status, output: String::from_utf8_lossy(&output).trim().to_owned() })
 }
+
+/// This program in a file that is only in memory, which the host's systemd can run although it is in a container.
+pub fn copy_of_this_one(name: &str) -> Result<std::fs::File> {
+    let mut copy = std::fs::File::from(nix::sys::memfd::memfd_create(name, nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?);
+    std::io::copy(&mut std::fs::File::open("/proc/self/exe")?, &mut copy)?;
+    Ok(copy)
+}

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::{Name, Role, load_nfsd, select, stop_host_nfs_daemons};
-use crate::adapters::nfsd;
+use crate::adapters::nfsd::{self, host_server};
 use crate::engine::Engine;
-use crate::host::Host;
+use crate::host::{Host, preflight};
 use crate::report::Mode;
 use crate::settings::{NfsdMount, Settings, VersionChoice};
 use crate::stop::Stop;
@@ -20,6 +20,9 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
         nfs_versions: Some(VersionChoice::Keep),
         ..settings.clone()
     });
+    if settings.serve.take_over {
+        take_over_from_the_hosts_server(&settings, stop)?;
+    }
     let mut jobs = select(&[Name::Role(Role::Server), Name::Job(&stop_host_nfs_daemons::JOB)], &settings);
     // If nfsd has threads, its modules are loaded, and `load-nfsd` would report the threads that `serve` is about to
     // adopt as orphans.
@@ -31,5 +34,16 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
         tracing::info!("{}", anstream::adapter::strip_str(line));
     }
     ensure!(report.failures().is_empty(), "--prepare: {}", report.failures().join("; "));
+    Ok(())
+}
+
+fn take_over_from_the_hosts_server(settings: &Settings, stop: &Stop) -> Result<()> {
+    let host = &Host::here(stop, settings.timeout)?;
+    if !preflight::is_on_a_bare_host(host) || !host_server::shares_its_state(&settings.state_dir) {
+        return Ok(());
+    }
+    if host.on_the_node(settings.timeout, host_server::retire)? {
+        tracing::info!("stopped and disabled {}, whose clients reclaim their locks here", host_server::UNIT);
+    }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod longhorn_tools;
 mod recipe;
 mod stop_host_nfs_daemons;
 mod tune_inotify;
+mod unmount_at_shutdown;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub static ALL: &[&Recipe] = &[
     &ensure_nfs::JOB,
     &ensure_iscsi::JOB,
     &longhorn_tools::JOB,
+    &unmount_at_shutdown::JOB,
     &extras::JOB,
 ];
 

@@ -8,6 +8,7 @@ pub mod module;
 pub mod nfsd_mount;
 pub mod nfsd_versions;
 pub mod package;
+pub mod shutdown_unit;
 pub mod started_unit;
 pub mod state_folder;
 pub mod sysctl;
@@ -27,6 +28,7 @@ pub static KINDS: Kinds = Kinds {
         resource::<nfsd_mount::NfsdMount>(),
         resource::<nfsd_versions::NfsdVersions>(),
         resource::<user_sysctl::UserSysctl>(),
+        resource::<shutdown_unit::ShutdownUnit>(),
         resource::<started_unit::UnitStart>(),
         resource::<started_unit::UnitWant>(),
         resource::<sysctl::Sysctl>(),

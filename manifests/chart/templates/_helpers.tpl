@@ -22,7 +22,7 @@ livenessProbe:
   failureThreshold: 2
 readinessProbe:
   exec:
-    command: [/nfsprep, health]
+    command: [/nfsprep, health, --any]
   periodSeconds: 10
   timeoutSeconds: 30
   failureThreshold: 2

@@ -28,3 +28,6 @@
 {{- if and .Values.share.enabled (not .Values.share.allow) }}
 {{- fail "nobody is allowed to mount the share: set share.allow, as in --set 'share.allow={192.168.1.0/24}'" }}
 {{- end }}
+{{- if and .Values.server.enabled (not .Values.server.export) }}
+{{- fail "nobody is allowed to mount the server: name its network, as in --set-literal 'server.export=/mnt/nfsshare 192.168.1.0/24(rw,fsid=0,sync,no_subtree_check,no_auth_nlm,insecure,no_root_squash)'" }}
+{{- end }}

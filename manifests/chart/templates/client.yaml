@@ -25,7 +25,7 @@ spec:
       containers:
         - name: ensure-nfs
           {{- include "nfsprep.container" (list . "ensure-nfs" "client") | nindent 10 }}
-          args: [watch, {{ $name }}]
+          args: [watch, {{ $name }}, unmount-at-shutdown]
           {{- with print (include "nfsprep.agentEnv" $role) (include "nfsprep.extraEnv" $role) }}
           env: {{- trim . | nindent 12 }}
           {{- end }}

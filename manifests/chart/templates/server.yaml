@@ -61,6 +61,8 @@ spec:
           {{- else }}
           image: {{ quote .Values.server.image }}
           {{- end }}
+          envFrom:
+            - configMapRef: {name: nfs-exports, optional: true}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

@@ -1,6 +1,5 @@
 //! Parses an exports file, tolerating CRLF line ends, a byte order mark and a missing final newline.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::mem::take;
 
@@ -10,6 +9,7 @@ use crate::problem::Problem;
 
 /// Pairs of a path and a client. Each has its own copy of the path and the options, so more are only counted.
 pub const MAX_EXPORTS: usize = 10_000;
+const MOST_WORDS_SHOWN: usize = 12;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Parsed {
@@ -17,8 +17,9 @@ pub struct Parsed {
     pub exports: Vec<Export>,
     pub count: usize,
     pub warnings: Problems,
-    /// The paths that are listed with no client, each with its origin. They are in `exports` too, for `*`.
-    pub bare_paths: BTreeMap<String, String>,
+    /// The entries that exports(5) would open to everyone without saying `*`. Each is refused like a bad one, but costs
+    /// only itself at a start too.
+    pub slips: Problems,
     pub bad_entries: BadEntries,
 }
 
@@ -26,7 +27,7 @@ pub struct Parsed {
 pub fn has_entries(text: &str) -> bool {
     let mut parsed = Parsed::default();
     parsed.add_text(text, |_| String::new());
-    parsed.count > 0 || parsed.bad_entries.problems.first().is_some()
+    parsed.count > 0 || parsed.slips.first().is_some() || parsed.bad_entries.problems.first().is_some()
 }
 
 /// A line, with the lines that continue it.
@@ -38,6 +39,11 @@ struct Entry {
     first_line: usize,
     /// The first line that cannot be split into words, and why.
     bad_line: Option<(usize, &'static str)>,
+}
+
+enum Added {
+    Yes,
+    NoForASlip,
 }
 
 struct BadWord<'a> {
@@ -111,17 +117,21 @@ fn path_of(word: &str) -> Result<String, BadWord<'_>> {
     unescape(word).and_then(|text| words::path(&text)).map_err(|rule| BadWord::new("path", word, rule))
 }
 
-/// The clients of an entry whose path or options are bad, with a space after each.
+/// The clients of an entry that is refused, with a space after each.
 fn readable_clients<'a>(words: impl Iterator<Item = &'a str>) -> Option<String> {
     let client = |word: &str| Some(words::client(word.split('(').next()?).ok()? + " ");
-    words.filter(|word| !word.starts_with('-')).map(client).collect::<Option<String>>().filter(|all| !all.is_empty())
+    words
+        .filter(|word| !word.starts_with(['-', '(']))
+        .map(client)
+        .collect::<Option<String>>()
+        .filter(|all| !all.is_empty())
 }
 
 /// Checks the words after an entry's path, and calls `visit` with each client, its default options and its own.
-/// The client is empty before a bracket that stands alone, and `None` if the entry has no client at all.
+/// The client is empty before a bracket that stands alone, and if the entry has no client at all.
 fn for_each_client<'a>(
     words: impl Iterator<Item = &'a str>,
-    mut visit: impl FnMut(Option<&str>, &str, &str),
+    mut visit: impl FnMut(&str, &str, &str),
 ) -> Result<(), BadWord<'a>> {
     let (mut defaults, mut has_client, mut last_word) = (String::new(), false, "");
     for word in words {
@@ -143,11 +153,11 @@ fn for_each_client<'a>(
             words::client(client).map_err(|rule| BadWord::new("client", client, rule))?;
         }
         has_client = true;
-        visit(Some(client), &defaults, options);
+        visit(client, &defaults, options);
     }
     if !has_client {
         words::check_options("", defaults.len()).map_err(|rule| BadWord::new("options", last_word, rule))?;
-        visit(None, &defaults, "");
+        visit("", &defaults, "");
     }
     Ok(())
 }
@@ -184,8 +194,12 @@ impl Parsed {
             }
             (None, None) => return,
             (None, Some(path)) => {
-                let Err(bad) = self.add(|| origin(entry.first_line), path, words.clone()) else { return };
-                self.bad_entries.problems.add(|| bad.problem(&origin(entry.first_line)));
+                let origin = || origin(entry.first_line);
+                match self.add(origin, path, words.clone()) {
+                    Ok(Added::Yes) => return,
+                    Ok(Added::NoForASlip) => self.slips.add(|| slip(&origin(), path, words.clone())),
+                    Err(bad) => self.bad_entries.problems.add(|| bad.problem(&origin())),
+                }
                 readable_clients(words)
             }
         };
@@ -200,36 +214,51 @@ impl Parsed {
         origin: impl Fn() -> String,
         path: &'a str,
         rest: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<(), BadWord<'a>> {
+    ) -> Result<Added, BadWord<'a>> {
         // Check and count first, so that nothing is built for an entry that is bad or over the limit.
-        let (path, mut count) = (path_of(path)?, 0);
-        for_each_client(rest.clone(), |_, _, _| count += 1)?;
+        let (path, mut count, mut lacks_a_client) = (path_of(path)?, 0, false);
+        for_each_client(rest.clone(), |client, _, _| {
+            (count, lacks_a_client) = (count + 1, lacks_a_client || client.is_empty())
+        })?;
+        if lacks_a_client {
+            return Ok(Added::NoForASlip);
+        }
         self.count += count;
         if self.count > MAX_EXPORTS {
-            return Ok(());
+            return Ok(Added::Yes);
         }
         let origin = origin();
         for_each_client(rest, |client, defaults, own| {
-            match client {
-                None => drop(self.bare_paths.insert(path.clone(), origin.clone())),
-                Some("") => self.warnings.add(|| lone_bracket_warning(&origin, &path, own)),
-                Some(_) => {}
-            }
             self.exports.push(Export {
                 origin: origin.clone(),
                 path: path.clone(),
-                client: client.filter(|client| !client.is_empty()).unwrap_or("*").to_owned(),
+                client: client.to_owned(),
                 options: [defaults, own].into_iter().flat_map(words::split_options).map(str::to_owned).collect(),
             });
-        })
+        })?;
+        Ok(Added::Yes)
     }
 }
 
-fn lone_bracket_warning(origin: &str, path: &str, options: &str) -> Problem {
+fn slip<'a>(origin: &str, path: &str, words: impl Iterator<Item = &'a str>) -> Problem {
+    let (mut meant, mut ends_in_a_client, mut has_a_client) = (shorten(path).to_string(), false, false);
+    for word in words.take(MOST_WORDS_SHOWN) {
+        let is_a_bracket = word.starts_with('(');
+        meant += match (is_a_bracket, ends_in_a_client) {
+            (true, true) => "",
+            (true, false) => " CLIENT",
+            (false, _) => " ",
+        };
+        meant += word;
+        has_a_client |= !word.starts_with('-');
+        ends_in_a_client = !word.starts_with('-') && !word.ends_with(')');
+    }
+    if !has_a_client {
+        meant += " CLIENT";
+    }
+    let cause = if meant.contains(" CLIENT") { "a client is missing" } else { "a space stands before a bracket" };
     Problem::new(
-        format!(
-            "{origin}: no client stands right before ({options}), so {path} is open to the world with those options"
-        ),
-        format!("Remove the space before the bracket, or write *({options}) if that is meant."),
+        format!("{origin}: {cause}, which would open {} to everyone, so that line is refused", shorten(path)),
+        format!("Write `{meant}`. If you mean everyone, name the client *."),
     )
 }

@@ -39,11 +39,21 @@ fn defaults_come_before_a_clients_own_options_and_the_last_word_counts() {
 }
 
 #[test]
-fn what_is_open_to_the_world_by_accident_is_noted() {
-    let parsed = read("\n/data host (rw)\n/bare -ro").unwrap();
-    assert_eq!(render(&parsed.exports), "/data\thost()\n/data\t*(rw)\n/bare\t*(ro)\n");
-    assert!(parsed.warnings.first().unwrap().cause.starts_with("line 2: no client stands right before (rw)"));
-    assert_eq!(Vec::from_iter(parsed.bare_paths), [("/bare".to_owned(), "line 3".to_owned())]);
+fn what_would_be_open_to_the_world_by_accident_is_refused_with_the_line_that_was_meant() {
+    for (line, meant) in [
+        ("/data host (rw)", "/data host(rw)"),
+        ("/data -sync one(ro) two (rw)", "/data -sync one(ro) two(rw)"),
+        ("/data one(ro) (rw)", "/data one(ro) CLIENT(rw)"),
+        ("/data (rw)", "/data CLIENT(rw)"),
+        ("/data -ro", "/data -ro CLIENT"),
+        ("/data", "/data CLIENT"),
+    ] {
+        let parsed = read(&format!("/other *(rw)\n{line}")).unwrap();
+        assert_eq!(render(&parsed.exports), "/other\t*(rw)\n");
+        let refusal = parsed.slips.first().unwrap().to_string();
+        assert!(refusal.starts_with("line 2: ") && refusal.contains(&format!("`{meant}`")), "{refusal}");
+        assert!(has_entries(line) && parsed.bad_entries.are_about("/data"));
+    }
 }
 
 #[test]
@@ -51,8 +61,8 @@ fn exports_beyond_the_limit_are_counted_and_not_built() {
     let full = format!("/a{}\n", " x".repeat(MAX_EXPORTS));
     for (text, built, count) in [
         (full.clone(), MAX_EXPORTS, MAX_EXPORTS),
-        (format!("{full}/b"), MAX_EXPORTS, MAX_EXPORTS + 1),
-        (format!("/b\n{full}"), 1, MAX_EXPORTS + 1),
+        (format!("{full}/b x"), MAX_EXPORTS, MAX_EXPORTS + 1),
+        (format!("/b x\n{full}"), 1, MAX_EXPORTS + 1),
     ] {
         let parsed = read(&text).unwrap();
         assert_eq!((parsed.exports.len(), parsed.count), (built, count));
@@ -75,6 +85,7 @@ fn an_error_names_the_line_and_the_cure() {
         ("/a *(fsid)", "the nearest is fsid=."),
         ("/a *(fsid=x)", "give a number, a UUID or root"),
         ("/a *(sec=krb6)", "give sys, krb5"),
+        ("/a *(sign_fh)", "Leave out sign_fh, which needs a key"),
         ("/a *(xprtsec=tls)", "Leave out xprtsec"),
         (&format!("/a{} x", " -rw".repeat(84)), "bad options \"x\". Give at most 250 bytes"),
         (&format!("/a{}", " -rw".repeat(84)), "bad options \"-rw\". Give at most 250 bytes"),

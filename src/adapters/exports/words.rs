@@ -114,6 +114,7 @@ fn option(word: &str) -> Result<(), BadOptions<'_>> {
         Some(("mountpoint" | "mp", value)) => {
             require(value.starts_with('/') && is_made_of(value, "/._-"), "a path of letters, digits and / . _ -")
         }
+        None if word == "sign_fh" => Err(BadOptions::NeedsAKey),
         Some((name @ ("xprtsec" | "reexport"), _)) => Err(BadOptions::NeedsADaemon(name)),
         _ => Err(BadOptions::Unknown(word)),
     }
@@ -124,6 +125,7 @@ pub(super) enum BadOptions<'a> {
     TooLong,
     Value { word: &'a str, wanted: &'static str },
     NeedsADaemon(&'a str),
+    NeedsAKey,
     Unknown(&'a str),
 }
 
@@ -133,6 +135,7 @@ impl fmt::Display for BadOptions<'_> {
             Self::TooLong => write!(f, "give at most {MAX_OPTIONS_BYTES} bytes of options"),
             Self::Value { word, wanted } => write!(f, "in {word:?}, give {wanted}"),
             Self::NeedsADaemon(name) => write!(f, "leave out {name}, which needs a daemon that nfsprep does not run"),
+            Self::NeedsAKey => write!(f, "leave out sign_fh, which needs a key that nfsprep does not give the kernel"),
             Self::Unknown(word) => {
                 let name = word.split('=').next().unwrap_or(word).to_lowercase();
                 let likeness = |known: &&str| (strsim::jaro_winkler(known, &name) * 1e6) as u32;

@@ -1,10 +1,11 @@
-//! The NFS mounts of this node. Any of them may be hung, so only [`probe`] ever touches one.
+//! The NFS mounts of this node. Any of them may be hung, so only [`probe`] and [`shutdown`] ever touch one.
 
 pub mod kubelet;
 mod longhorn;
 pub mod operations;
 pub mod probe;
 pub mod prober;
+pub mod shutdown;
 mod statistics;
 
 use std::collections::HashSet;

@@ -33,6 +33,7 @@ pub enum Message {
     /// From `health`. The answer is a line for each obstacle, and then an empty one.
     IsReady = b'r',
     IsLive = b'l',
+    ServesAny = b'a',
     /// From a successor whose own settings have passed its checks.
     HandOver = b'h',
     /// From the owner, once its daemons have ended and its locks are free.
@@ -52,6 +53,7 @@ impl Message {
         [
             Self::IsReady,
             Self::IsLive,
+            Self::ServesAny,
             Self::HandOver,
             Self::Yielded,
             Self::Serving,
@@ -197,7 +199,7 @@ mod tests {
     #[test]
     fn the_messages_keep_their_bytes() {
         let words: Vec<u8> = (0..=u8::MAX).filter_map(Message::of).map(|word| word as u8).collect();
-        assert_eq!(words, b"defhlrsy");
+        assert_eq!(words, b"adefhlrsy");
     }
 
     proptest! {

@@ -1,6 +1,7 @@
 //! Running a program as a transient service: in a cgroup of the host's, whatever becomes of the caller.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -23,9 +24,12 @@ pub struct TransientDaemon<'a> {
     pub program: &'a str,
     /// The first is `argv[0]`.
     pub arguments: &'a [String],
-    /// A target for both `Wants=` and `Before=`, so that at shutdown the service stops after the units that are ordered
-    /// after that target.
-    pub before: &'a str,
+    pub wants: &'a str,
+    /// At a shutdown, it stops before these.
+    pub after: &'a [&'a str],
+    /// And after these.
+    pub before: &'a [&'a str],
+    pub stop_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,14 +73,16 @@ impl Systemd<'_> {
             self.stop(daemon.unit)?;
         }
         let ignore_failure = false;
-        let properties: Settings = vec![
+        let mut properties: Settings = vec![
             ("Description", daemon.description.into()),
             ("Type", "notify".into()),
             ("CollectMode", "inactive-or-failed".into()),
-            ("Wants", vec![daemon.before].into()),
-            ("Before", vec![daemon.before].into()),
+            ("Wants", vec![daemon.wants].into()),
+            ("After", daemon.after.to_vec().into()),
+            ("Before", daemon.before.to_vec().into()),
             ("ExecStart", vec![(daemon.program.to_owned(), daemon.arguments.to_vec(), ignore_failure)].into()),
         ];
+        properties.extend(daemon.stop_timeout.map(|timeout| ("TimeoutStopUSec", (timeout.as_micros() as u64).into())));
         self.call("StartTransientUnit", async |manager| {
             manager.start_transient_unit(daemon.unit, "fail", properties, Vec::new()).await
         })?;

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{
-    AtFlags, FileType, Gid, OFlags, Stat, Timespec, Timestamps, Uid, chownat, fstat, lgetxattr, llistxattr, utimensat,
+    AtFlags, FileType, Gid, OFlags, Stat, Timespec, Timestamps, Uid, chownat, fstat, lgetxattr, llistxattr,
+    llistxattr_query, utimensat,
 };
 use rustix::io::Errno;
 
@@ -58,7 +59,7 @@ impl Entry<'_> {
     /// Its extended attributes, with its ACLs, by name.
     pub fn attributes(&self) -> Result<Attributes> {
         let path = self.path();
-        match llistxattr(&path, &mut [0_u8; 0][..]) {
+        match llistxattr_query(&path) {
             Ok(0) | Err(Errno::OPNOTSUPP) => return Ok(Vec::new()),
             length => length?,
         };

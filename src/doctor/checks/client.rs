@@ -39,6 +39,19 @@ pub fn kernel_faults(client: &Client) -> Option<Verdict> {
     ))
 }
 
+/// Cilium replaces a Service's address as a socket connects. An older kernel keeps that pod's address for the mount.
+pub fn cilium(client: &Client) -> Option<Verdict> {
+    let release = &client.kernel_release;
+    let version = Vec::from_iter(release.split('.').take(2).map_while(|number| number.parse::<u32>().ok()));
+    client.has_cilium.then(|| match version[..] < [6, 6][..] {
+        true => Verdict::warning(
+            format!("Cilium runs on Linux {release}, where a mount through a Service may hang once the server's pod is replaced"),
+            "use Linux 6.6, or a kernel that has the commit 0bdf399342c5, or turn Cilium's socket load balancing off",
+        ),
+        false => Verdict::ok(format!("on Linux {release}, a mount follows a Service under Cilium too")),
+    })
+}
+
 pub fn locks(client: &Client) -> Option<Verdict> {
     let in_use = !client.nfs3_mounts_with_locks.is_empty();
     let daemons = || [("rpcbind", client.portmapper.first()), ("statd", client.statd.first())].into_iter();

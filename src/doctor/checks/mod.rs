@@ -83,6 +83,7 @@ pub const SERVER: &[Check<Server>] = &[
 pub const CLIENT: &[Check<Client>] = &[
     Check { id: "client-kernel", judge: client::kernel_support },
     Check { id: "kernel-faults", judge: client::kernel_faults },
+    Check { id: "cilium", judge: client::cilium },
     Check { id: "client-locks", judge: client::locks },
     Check { id: "port-111-open", judge: client::port_111_open },
     Check { id: "client-identity", judge: client::identity },

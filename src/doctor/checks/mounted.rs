@@ -118,7 +118,12 @@ pub fn hung(mounted: &Mounted) -> Option<Verdict> {
         (State::Silent | State::Stuck, Some(error)) => (
             format!("its server does not answer ({error})"),
             format!(
-                "bring {server} back, and the programs go on. If it is gone for good, {}",
+                "bring {server} back, and the programs go on. {}If it is gone for good, {}",
+                if mount.is_kubelet_managed {
+                    "If it is a pod that runs, let its NetworkPolicy admit this node. "
+                } else {
+                    ""
+                },
                 force_unmount_cure(mounted)
             ),
         ),

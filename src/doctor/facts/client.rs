@@ -22,6 +22,7 @@ pub struct Client {
     pub kernel_release: String,
     /// The kernel's build, as in `uname -v`.
     pub kernel_build: String,
+    pub has_cilium: bool,
     /// Each of the client's modules that is neither there nor can be loaded, and why.
     pub missing_modules: Vec<(&'static str, Problem)>,
     pub portmapper: Vec<HeldPort>,
@@ -58,6 +59,7 @@ pub fn gather(host: &Host, settings: &Settings, servers: Vec<MountedServer>) -> 
     Ok(Client {
         kernel_release: sysctl::read(host, "kernel.osrelease")?.unwrap_or_default(),
         kernel_build: sysctl::read(host, "kernel.version")?.unwrap_or_default(),
+        has_cilium: files::exists(host, "/sys/class/net/cilium_host")?,
         missing_modules: missing_modules(host)?,
         portmapper: ports::held(host, &[PORTMAPPER_PORT])?,
         portmapper_answers: registrations.is_ok(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::adapters::lockd::{self, PARAMETERS};
 use crate::adapters::modules::config::Config;
@@ -13,6 +13,7 @@ use crate::adapters::rpc::portmap::Registration;
 use crate::engine::{Action, Plan};
 use crate::host::sockets::{self, Protocol};
 use crate::host::{Host, files, sysctl};
+use crate::problem::Problem;
 use crate::resources::drop_in;
 use crate::resources::sysctl::Sysctl;
 use crate::settings::Settings;
@@ -27,6 +28,14 @@ pub fn pin(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
             Some(seen) => plan.want(Sysctl { name }, seen, port),
             None => plan.unknown(&Sysctl { name }, port),
         }
+    }
+    if let Some(other) = lockd::ports_of_nfsdctl(host)?.into_iter().find(|other| ![0, port].contains(other)) {
+        bail!(Problem::not_ready(
+            format!("nfsdctl has given lockd the port {other}, which wins over {port}"),
+            format!(
+                "Set `port` and `udp-port` to {port} under [lockd] in /etc/nfs.conf, and restart the host's server or the host."
+            )
+        ));
     }
     // lockd reads the pin only when it starts, so the sysctl says nothing of the port that it has now.
     let listens_there = sockets::listeners_on(host, port)?.iter().any(|listener| listener.protocol == Protocol::Tcp);

@@ -25,9 +25,8 @@ fn no_owner() -> Problem {
     )
 }
 
-/// Why the server is not ready or, with `live`, why a restart would help. Empty if it is healthy.
-pub fn obstacles(live: bool) -> Result<Vec<String>> {
-    let question = if live { Message::IsLive } else { Message::IsReady };
+/// The server's answer to a question about its health. Empty if it is healthy.
+pub fn obstacles(question: Message) -> Result<Vec<String>> {
     Ok(serve_socket::obstacles(own_servers()?, question).unwrap_or_else(|| vec![NO_SERVER_MESSAGE.to_owned()]))
 }
 

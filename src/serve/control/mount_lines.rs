@@ -28,7 +28,8 @@ pub fn mount_lines(host: &Host, exports: &Exports, config: &Config) -> Vec<Strin
         waits: exports.reason_for_waiting(Path::new(&export.path)).is_some(),
     };
     let mut lines = lines(&exports.wanted, config, &host.name, facts_for);
-    if !preflight::is_in_the_hosts_network(host) && !preflight::is_in_the_first_network() {
+    if !config.is_behind_a_service && !preflight::is_in_the_hosts_network(host) && !preflight::is_in_the_first_network()
+    {
         lines.push(
             "this container has a network of its own, so other machines may not reach that address. They mount that of \
              its host or its Service, and its exports must allow the address that their requests then come from"
@@ -62,13 +63,16 @@ fn lines(
     for export in exports.values().map(|entries| &entries[0]).take(MAX_PATHS) {
         let ServerFacts { address, is_a_re_export, waits } = facts_for(export);
         let server = match address {
+            _ if config.is_behind_a_service => "SERVICE".to_owned(),
             Some(IpAddr::V4(address)) => address.to_string(),
             Some(IpAddr::V6(address)) => format!("[{address}]"),
             None => host_name.to_owned(),
         };
         let caveats = [
             waits.then_some("once it no longer waits"),
-            address.is_none().then_some("if this name resolves on the client: there is no route to it"),
+            config.is_behind_a_service.then_some("with the external address that `kubectl get service` shows"),
+            (address.is_none() && !config.is_behind_a_service)
+                .then_some("if this name resolves on the client: there is no route to it"),
             clients::network_meant_by_wildcard(&export.client).map(|_| "once its client is corrected"),
             export.takes_kerberos().then_some("on a client with a Kerberos key"),
             (is_a_re_export && !config.has_v3()).then_some("without locks, which a re-export refuses"),
@@ -99,6 +103,18 @@ fn lines(
 mod tests {
     use super::*;
     use crate::serve::exports::wanted_from_text;
+
+    #[test]
+    fn behind_a_service_no_line_has_the_pods_address() {
+        let (exports, config) = (wanted_from_text("/ x", &Wanted::new()).wanted, Config::with("").unwrap());
+        let facts_for =
+            |_: &Export| ServerFacts { address: Some([10, 244, 0, 7].into()), is_a_re_export: false, waits: false };
+        let lines = lines(&exports, &Config { is_behind_a_service: true, ..config }, "pod", facts_for);
+        assert!(
+            lines[0].starts_with("mount -t nfs -o vers=4.2 SERVICE:/ /mnt  # with the external address"),
+            "{lines:?}"
+        );
+    }
 
     #[test]
     fn each_path_gets_a_line_that_works_or_says_why_it_may_not() {

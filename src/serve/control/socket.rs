@@ -50,8 +50,9 @@ async fn answer(mut stream: UnixStream, mut status: Receiver<Status>, requests: 
             let status = status.borrow();
             serve_socket::encode_answer(&if status.is_stuck() { status.obstacles() } else { Vec::new() })
         }
-        Message::IsReady => {
-            let obstacles = status_after_check(&mut status, &requests).await.map(|status| status.obstacles());
+        question @ (Message::IsReady | Message::ServesAny) => {
+            let of = if question == Message::IsReady { Status::obstacles } else { Status::obstacles_to_every_export };
+            let obstacles = status_after_check(&mut status, &requests).await.as_ref().map(of);
             serve_socket::encode_answer(&obstacles.unwrap_or_else(|| vec!["the check does not end".to_owned()]))
         }
         Message::Describe => {

@@ -18,6 +18,8 @@ pub struct Status {
     pub since: Instant,
     /// Why a mount would not work.
     pub faults: Vec<String>,
+    /// Whether the services answer, and one export works.
+    pub serves_any: bool,
     /// When the last check that called the services began.
     pub checked: Instant,
     pub a_disk_hangs: bool,
@@ -39,6 +41,7 @@ impl Status {
             state: State::Starting,
             since: Instant::now(),
             faults: Vec::new(),
+            serves_any: false,
             checked: Instant::now(),
             a_disk_hangs: false,
             export_count: 0,
@@ -64,6 +67,15 @@ impl Status {
             return self.faults.clone();
         }
         self.summary().map(str::to_owned).into_iter().collect()
+    }
+
+    /// Empty while one export can be used.
+    pub fn obstacles_to_every_export(&self) -> Vec<String> {
+        if self.serves_any && self.state.obstacle().is_none() && !self.is_stuck() {
+            Vec::new()
+        } else {
+            self.obstacles()
+        }
     }
 
     /// Whether the server's thread is stuck. Only this fault needs a restart: `serve` replaces a daemon itself, and

@@ -52,10 +52,15 @@ impl Source {
         let places = settings.exports_file.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
         let mut source = Self { shares: shares(settings)?, places, variables: Vec::new(), root };
         if source.shares.is_empty() && source.places.is_empty() {
-            let usual = files::read_if_present(&Host::resident(&Stop::never())?, DEFAULT_FILE)?.unwrap_or_default();
+            let host = &Host::resident(&Stop::never())?;
+            let mut usual = Vec::from_iter(files::exists(host, DEFAULT_FILE)?.then(|| PathBuf::from(DEFAULT_FILE)));
+            usual.push(EXPORTS_D.into());
             // Debian's package installs an `/etc/exports` with only comments, which counts as no file.
-            if exports::has_entries(&usual) {
-                source.places.push(DEFAULT_FILE.into());
+            let counts = |file: &ExportsFile| {
+                file.place != FileOrigin::Skipped && file.text.as_deref().map_or(true, exports::has_entries)
+            };
+            if ReadFiles(usual.clone()).perform(host)?.iter().any(counts) {
+                source.places = usual;
             } else {
                 source.variables = variables;
             }
@@ -75,17 +80,20 @@ impl Source {
     /// Reads the exports at start-up, where any error in their text is a usage error.
     pub fn read_strictly(&self) -> Result<Vec<Export>> {
         let files = ReadFiles(self.places.clone()).perform(&Host::resident(&Stop::never())?)?;
-        let Reading { parsed, errors, .. } = self.read(files, &mut EarlierFiles::default())?;
+        let Reading { parsed, errors, faults, .. } = self.read(files, &mut EarlierFiles::default())?;
         if let Some(problem) = errors.first().or(parsed.bad_entries.problems.first()) {
             bail!(problem.clone());
         }
         if parsed.exports.is_empty() {
-            bail!(self.nothing_to_export(&parsed.warnings.into_list("warnings")));
+            bail!(self.nothing_to_export(&faults, &parsed.warnings.into_list("warnings")));
         }
         Ok(parsed.exports)
     }
 
-    pub fn nothing_to_export(&self, warnings: &[Problem]) -> Problem {
+    pub fn nothing_to_export(&self, faults: &[Problem], warnings: &[Problem]) -> Problem {
+        if let Some(fault) = faults.first() {
+            return fault.clone();
+        }
         let cause = match self.places.as_slice() {
             [] => "there is nothing to export".to_owned(),
             [one] => format!("{} holds no export", one.display()),
@@ -104,9 +112,13 @@ impl Source {
         let (mut reading, mut texts) = (Reading::default(), BTreeMap::new());
         let (mut errors, mut faults) = (Problems::default(), Problems::default());
         for ExportsFile { path, place, text, bound_from } in files {
-            if place == FileOrigin::Unread {
+            if matches!(place, FileOrigin::Unread | FileOrigin::Skipped) {
                 if text.is_ok_and(|text| exports::has_entries(&text)) {
-                    reading.parsed.warnings.add(|| self.unread_file_warning(&path));
+                    let is_skipped = place == FileOrigin::Skipped;
+                    reading
+                        .parsed
+                        .warnings
+                        .add(|| if is_skipped { skipped_file_warning(&path) } else { self.unread_file_warning(&path) });
                 }
                 continue;
             }
@@ -146,15 +158,15 @@ impl Source {
         }
         ensure_within_the_limit(reading.parsed.count)?;
         earlier.texts = texts;
+        let slips = std::mem::take(&mut reading.parsed.slips);
         Ok(Reading {
             errors: errors.into_list("unreadable files"),
-            faults: faults.into_list("replaced files"),
+            faults: [slips.into_list("refused lines"), faults.into_list("replaced files")].concat(),
             ..reading
         })
     }
 
-    /// Warns of an unread file in `/etc/exports.d`. An upgrade must not export anything new, so that folder is read
-    /// only on request.
+    /// Whoever names the exports gets only those, but may have forgotten `/etc/exports.d`.
     fn unread_file_warning(&self, file: &Path) -> Problem {
         let places = self.places.iter().map(|place| place.display().to_string()).chain([EXPORTS_D.to_owned()]);
         let flags: Vec<_> =
@@ -182,6 +194,13 @@ fn ensure_within_the_limit(pairs: usize) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+fn skipped_file_warning(file: &Path) -> Problem {
+    Problem::new(
+        format!("{} is skipped, since its name does not end in .exports", file.display()),
+        "Rename it to serve its exports, or move it out of that folder.",
+    )
 }
 
 fn replaced_file_fault(file: &Path) -> Problem {

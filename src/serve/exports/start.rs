@@ -70,7 +70,8 @@ impl Exports {
         };
         exports.want(host, wanted, problems)?;
         if exports.wanted.is_empty() {
-            return Err(source.nothing_to_export(&exports.file_problems.warnings)).context(NothingToExport);
+            return Err(source.nothing_to_export(&exports.file_problems.faults, &exports.file_problems.warnings))
+                .context(NothingToExport);
         }
         let started = Instant::now();
         let mut outcome = exports.compare(Trigger::Request, LONGEST_SILENCE);

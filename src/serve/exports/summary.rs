@@ -17,6 +17,7 @@ const MAX_EXPORTS_WITH_METRICS: usize = 256;
 pub struct Summary {
     /// Why a mount would not work.
     pub faults: Vec<String>,
+    pub has_one_that_works: bool,
     pub has_waiting: bool,
     pub has_kept: bool,
     /// Whether mountd does a reverse look-up of each client address.
@@ -38,6 +39,7 @@ impl Summary {
         metered.sort_by_key(|(_, status)| status.served().is_some_and(|served| served.fault.is_none()));
         Self {
             faults: faults.take(MOST_LOGGED).collect(),
+            has_one_that_works: statuses.iter().any(|export| fault(export).is_none()),
             has_waiting: statuses.values().any(|status| status.served().is_none()),
             has_kept: statuses.values().any(|status| status.served().is_some_and(|served| served.is_kept)),
             matches_by_name: wanted.values().flatten().any(|export| clients::is_matched_by_name(&export.client)),

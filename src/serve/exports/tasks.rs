@@ -120,12 +120,17 @@ pub enum FileOrigin {
     InANamedFolder,
     /// In `/etc/exports.d`, though no setting names it. It is not served, and only causes a warning.
     Unread,
+    /// In a named folder, with another ending. It too only causes a warning.
+    Skipped,
 }
 
-fn files_in(host: &Host, folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = files::list(host, folder)?;
-    found.retain(|file| files::name_of(file).ends_with(".exports") && !files::name_of(file).starts_with('.'));
-    Ok(found)
+fn files_in(host: &Host, folder: &Path) -> Result<Vec<(PathBuf, FileOrigin)>> {
+    let with_origin = |file: PathBuf| match files::name_of(&file) {
+        name if name.starts_with('.') => None,
+        name if name.ends_with(".exports") => Some((file, FileOrigin::InANamedFolder)),
+        _ => file.is_file().then_some((file, FileOrigin::Skipped)),
+    };
+    Ok(files::list(host, folder)?.into_iter().filter_map(with_origin).collect())
 }
 
 /// A folder that cannot be listed is returned as if it were a file, so that reading it reports the error.
@@ -133,12 +138,21 @@ fn list(host: &Host, places: &[PathBuf]) -> Vec<(PathBuf, FileOrigin)> {
     let mut listed = Vec::new();
     for place in places {
         match place.is_dir().then(|| files_in(host, place)) {
-            Some(Ok(files)) => listed.extend(files.into_iter().map(|file| (file, FileOrigin::InANamedFolder))),
+            Some(Ok(files)) => listed.extend(files),
+            // Most hosts have it only once a program has written to it.
+            None if place == Path::new(EXPORTS_D) && !place.exists() => {}
             None | Some(Err(_)) => listed.push((place.clone(), FileOrigin::Named)),
         }
     }
     let usual = files_in(host, Path::new(EXPORTS_D)).unwrap_or_default();
-    listed.extend(usual.into_iter().map(|file| (file, FileOrigin::Unread)));
+    listed.extend(
+        usual
+            .into_iter()
+            .filter(|(_, origin)| *origin != FileOrigin::Skipped)
+            .map(|(file, _)| (file, FileOrigin::Unread)),
+    );
+    // A file that is named by itself is read, whatever its ending.
+    listed.retain(|(file, origin)| *origin != FileOrigin::Skipped || !places.contains(file));
     let mut seen = std::collections::HashSet::new();
     listed.retain(|(file, _)| file.to_str().is_some() && seen.insert(file.clone()));
     listed

@@ -1,14 +1,12 @@
 //! The configured exports, validated without touching any disk. A reload is all or nothing for each path, so a path
 //! whose new lines are invalid keeps its old ones.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::adapters::exports::words::Fsid;
 use crate::adapters::exports::{BadEntries, ClientIndex, Export, Parsed, Problems, clients};
 use crate::problem::Problem;
-
-const HALF_WRITTEN: &str = "The file may be half written. If not, name the clients, or write * for everyone.";
 
 /// What the server offers, which only a start can change.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +31,7 @@ pub fn refusal(export: &Export, cause: &str, cure: &str) -> Problem {
 }
 
 pub fn merge(parsed: Parsed, earlier: &Wanted, rules: Rules) -> Merged {
-    let Parsed { exports, mut warnings, bare_paths, mut bad_entries, .. } = parsed;
+    let Parsed { exports, mut warnings, mut bad_entries, .. } = parsed;
     let mut refusals = std::mem::take(&mut bad_entries.problems);
     let mut proposed = Wanted::new();
     for export in exports {
@@ -41,31 +39,12 @@ pub fn merge(parsed: Parsed, earlier: &Wanted, rules: Rules) -> Merged {
     }
     let mut wanted = Wanted::new();
     for (path, old) in earlier {
-        let is_bare = bare_paths.contains_key(&old[0].path) && old.iter().any(|export| export.client != "*");
         if bad_entries.are_about(&old[0].path) {
             let good = proposed.remove(path).unwrap_or_default();
             keep_old_entries(&mut wanted, path, old, &no_longer_named(old, &good, &bad_entries));
-        } else if is_bare && let Some(new) = proposed.remove(path) {
-            refusals.add(|| refusal(&new[0], "had named clients, and now stands without any", HALF_WRITTEN));
-            keep_old_entries(&mut wanted, path, old, &HashSet::new());
-        }
-    }
-    // A line that is cut short inside its path would open a folder above the export to everyone.
-    let earlier_paths: BTreeSet<&str> = earlier.values().map(|old| old[0].path.as_str()).collect();
-    for path in bare_paths.keys().map(String::as_str) {
-        if earlier_paths.range(path..).next().is_some_and(|next| *next != path && next.starts_with(path))
-            && let Some(new) = proposed.remove(Path::new(path))
-        {
-            refusals.add(|| refusal(&new[0], "has no client, and is the start of another export's path", HALF_WRITTEN));
         }
     }
     proposed.retain(|_, entries| !bad_entries.are_about(&entries[0].path));
-    for (path, origin) in bare_paths.iter().filter(|(path, _)| proposed.contains_key(Path::new(path))) {
-        warnings.add(|| {
-            let cause = format!("{origin}: {path} names no client, so it is open to the world");
-            Problem::new(cause, "Name its clients, or write * if that is meant.")
-        });
-    }
 
     // If two paths ask for the same fsid, the path that already has it wins.
     let mut proposed: Vec<_> = proposed.into_iter().collect();
@@ -262,7 +241,6 @@ mod tests {
             ("/a x(fsid=0)\n/a/b x\n/ab x", Some("NFSv4 clients cannot reach /ab,")),
             ("/a 10.9.0.0/24(fsid=0)\n/b 10.8.0.0/24(fsid=0)", None),
             ("/a x(fsid=1) y(fsid=1)", None),
-            ("#\n/a -ro", Some("line 2: /a names no client, so it is open to the world")),
             ("/a x(rw,fsid=1)\n#\n\"/a\" x(rw,fsid=1)", Some("line 3: /a is exported to x a second time")),
             (
                 "/a 10.9.*(ro)",
@@ -284,7 +262,8 @@ mod tests {
             ("/a one(ro)\n/a two(rw", "/a one(rw); /a two(rw)", 1),
             ("/a one(ro) tw/o(rw)", "/a one(rw); /a two(rw)", 1),
             ("/a one(rw)\n\"/b one(ro)", "/a one(rw); /b one(rw,fsid=1)", 1),
-            ("/a one(rw) two(rw)\n/b", "/a one(rw); /a two(rw); /b one(rw,fsid=1)", 1),
+            ("/a one(rw) two(rw)\n/b", "/a one(rw); /a two(rw); /b one(rw,fsid=1)", 0),
+            ("/a one (rw)\n/new one (rw)", "/a one(rw)", 0),
             ("/a one(rw,fsid=1)\n/b one(ro,fsid=1)", "/a one(rw); /b one(ro,fsid=1)", 1),
             ("/a one(fsid=1)\n/b one(fsid=2)", "/a one(fsid=1); /b one(fsid=2)", 0),
             ("a TWO(ro)\n/b one(ro)", "/a two(rw); /b one(ro)", 1),
@@ -301,7 +280,8 @@ mod tests {
     #[test]
     fn only_the_first_problems_are_kept_and_every_bad_line_still_counts() {
         let earlier = from_text("/last one(rw) two(rw)", &Wanted::new()).wanted;
-        let lines = String::from_iter((0..300).map(|n| format!("/bad{n} x(nonsense)\n/bare{n}\n")));
+        let lines =
+            String::from_iter((0..300).map(|n| format!("/bad{n} x(nonsense)\n/open{n} *(rw,no_root_squash)\n")));
         let Merged { wanted, warnings, refusals } = from_text(&format!("{lines}/last one(nonsense)"), &earlier);
         assert_eq!((wanted.len(), wanted[Path::new("/last")].as_slice()), (301, &earlier[Path::new("/last")][..1]));
         assert_eq!((warnings.len(), refusals.len()), (101, 101));

@@ -136,6 +136,7 @@ pub fn start(host: &Host, control: &Control, config: &Config, changes: &KernelCh
     // A container that is not privileged cannot set lockd's parameters, and can serve without.
     let warn = |error: anyhow::Error| tracing::warn!("{error:#}");
     if config.has_v3() {
+        lockd::forget_the_settings_of_nfsdctl(host).unwrap_or_else(warn);
         for (parameter, port) in lockd::PARAMETERS.into_iter().zip(config.ports.lockd) {
             let (parameter, port) = (format!("fs.nfs.{parameter}"), port.to_string());
             if sysctl::read(host, &parameter)?.is_some_and(|before| before != port) {

@@ -91,6 +91,13 @@ impl Served {
         }
     }
 
+    pub fn has_one_that_works(&self) -> bool {
+        match self {
+            Self::Exports(exports) => exports.summary.has_one_that_works,
+            Self::Volumes(volumes) => volumes.has_one_that_works(),
+        }
+    }
+
     pub fn count(&self) -> usize {
         match self {
             Self::Exports(exports) => exports.wanted.len(),

@@ -103,6 +103,7 @@ fn periodic_check(server: &mut Server) -> Vec<String> {
             (false, _) => {}
         }
         (status.faults, status.a_disk_hangs, status.figures) = (faults, a_disk_hangs, figures);
+        status.serves_any = findings.faults.is_empty() && server.served.has_one_that_works();
         (status.export_count, status.exports) = (server.served.count(), exports);
         status.clients = server.traffic.of_clients();
         status.missed_grace = [0, 1].map(|index| status.missed_grace[index] + missed[index]);

@@ -78,6 +78,12 @@ impl Volumes {
         of_the_disk.chain(board.volumes.values().filter_map(fault)).take(MOST_FAULTS).collect()
     }
 
+    pub fn has_one_that_works(&self) -> bool {
+        let (board, now) = (self.0.board(), Instant::now());
+        let works = |it: &Volume| !it.is_deleted() && !it.is_being_made() && it.fault(board.is_full, now).is_none();
+        board.disk_fault.is_none() && board.volumes.values().any(works)
+    }
+
     pub fn has_hung_disk(&self) -> bool {
         self.0.board().disk_fault.is_some()
     }

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use xtask::lab::{Disturbance, FileSystem, MovingServer, Nas, Stall, claim, on_the_client};
+use xtask::lab::{Disturbance, FileSystem, MovingServer, Nas, SingleNode, Stall, claim, on_the_client};
 
 use super::samples::{Samples, number, timed};
 use super::targets::Targets;
@@ -124,4 +124,16 @@ pub fn moves(binary: &Path, targets: &mut Targets) {
             _ => targets.judge("from the new pod's start", after_the_start, " s", 30.0),
         }
     }
+}
+
+pub fn shutdown(binary: &Path, targets: &mut Targets) {
+    let [without, with] = [false, true].map(|has_nfs| {
+        let single = SingleNode::start(binary, "systemd");
+        if has_nfs {
+            single.write_to_a_claim();
+        }
+        single.shut_down().0
+    });
+    println!("a node shuts down in {without:.1} s, and in {with:.1} s while a pod writes to a claim of its own server");
+    targets.judge("the difference", with - without, " s", 30.0);
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod claims;
+mod clones;
 mod mounts;
 mod private_volumes;
 mod samples;
@@ -61,8 +62,12 @@ pub enum Part {
     Volumes,
     /// How the time, the memory and the idle CPU of the server for claims grow from 3 private volumes to 300
     ManyVolumes,
+    /// How long clients wait while a volume with 64 writers is cloned
+    Clones,
     /// How long a pod stalls when the server for claims crashes, is replaced or moves
     ClaimMoves,
+    /// How much longer a node takes to shut down while a pod writes to a claim of its own server
+    Shutdown,
     /// The sizes of the images
     Image,
 }
@@ -93,7 +98,9 @@ pub fn run(parts: &[Part], binary: Option<PathBuf>) -> Result<()> {
             Part::Claims => claims::measure(&binary, &mut targets),
             Part::Volumes => private_volumes::speed(&binary, &mut targets),
             Part::ManyVolumes => private_volumes::growth(&binary, &mut targets),
+            Part::Clones => clones::measure(&binary, &mut targets),
             Part::ClaimMoves => claims::moves(&binary, &mut targets),
+            Part::Shutdown => claims::shutdown(&binary, &mut targets),
             Part::Image => image_sizes(&mut targets)?,
         }
     }

@@ -80,6 +80,25 @@ impl Failover {
         Lan::address(VIRTUAL)
     }
 
+    /// Each node rewrites the virtual IP to its own, as kube-proxy does for a LoadBalancer Service.
+    #[track_caller]
+    pub fn behind_kube_proxy(self) -> Self {
+        for (node, host) in self.nodes.iter().zip(NODES) {
+            let (from, to) = (Self::address(), Lan::address(host));
+            node.sh(&format!(
+                "iptables -t nat -A PREROUTING -d {from} -p tcp --dport 2049 -j DNAT --to-destination {to}"
+            ))
+            .ok();
+        }
+        self.storage.sh("umount /mnt").ok();
+        self.nodes[0].wait_until(&format!(
+            "jq -e '.addresses[\"{}\"] == null' /srv/state/nodes/node1/clients/connections.json",
+            Self::address()
+        ));
+        self.storage.sh(&format!("mount -o vers=3,nolock {}:/srv/volume /mnt", Self::address())).ok();
+        self
+    }
+
     /// For a comparison: the second node's server loses the capability that it needs to wake clients.
     #[track_caller]
     pub fn without_waking(self) -> Self {

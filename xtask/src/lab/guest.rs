@@ -82,6 +82,12 @@ impl Guest {
     #[track_caller]
     pub fn join(&mut self, lan: &Lan, host: u8) {
         must(self.machine.plug_in(&card(lan, host)));
+        self.take_its_address(host);
+    }
+
+    /// For a guest that has joined a [`Lan`], and has booted since.
+    #[track_caller]
+    pub fn take_its_address(&self, host: u8) {
         self.wait_until("ip link set eth1 up");
         self.sh(&format!("ip address add {}/24 dev eth1; hostname node{host}", Lan::address(host))).ok();
     }

@@ -26,8 +26,8 @@ pub use self::failover::{Failover, Move, NodeFault, drop_answers_from};
 pub use self::markdown::sh_blocks;
 pub use binary::{STATIC_RUSTFLAGS, binary, released_binary, target_folder};
 pub use claims::{
-    ClaimPod, Disturbance, FileSystem, MovingServer, Nas, PrivateNas, Stall, claim, claims_manual, data_manual,
-    nas_manual, upgrade_manual,
+    ClaimPod, Disturbance, FileSystem, MovingServer, Nas, PrivateNas, SingleNode, Stall, claim, claims_manual,
+    data_manual, nas_manual, upgrade_manual,
 };
 pub use cluster::Cluster;
 pub use containerd::{CTR_HOST_PID, ctr_volume};
@@ -39,7 +39,7 @@ pub use nfs::NfsServer;
 pub use outcome::Outcome;
 pub use pacemaker::{Agents, Client, LockUser, Node, Pacemaker};
 pub use pod::{Pod, RunningPod};
-pub use site::{Site, on_the_client};
+pub use site::{Site, on_the_client, on_the_other_client};
 pub use state::State;
 pub use writer::Writer;
 

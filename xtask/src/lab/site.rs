@@ -187,6 +187,11 @@ pub fn on_the_client(script: &str) -> String {
     on_the_client_named("client", script)
 }
 
+/// The same for the client of [`Site::add_another_client`].
+pub fn on_the_other_client(script: &str) -> String {
+    on_the_client_named("other", script)
+}
+
 fn on_the_client_named(name: &str, script: &str) -> String {
     format!("nsenter -t $(</lab/{name}.pid) -m -n -u bash -ec {}", quote(script))
 }

@@ -226,6 +226,7 @@ fn client() -> Client {
     Client {
         kernel_release: "6.1.0-40-amd64".into(),
         kernel_build: String::new(),
+        has_cilium: false,
         missing_modules: Vec::new(),
         portmapper: Vec::new(),
         portmapper_answers: false,
@@ -263,6 +264,8 @@ fn each_fault_of_a_client_has_its_finding() {
         (kernel("5.15.0-94-generic"), "warning kernel-faults"),
         (Client { kernel_build: "#1 SMP Debian 6.5.6-1".into(), ..kernel("6.5.0-2-amd64") }, "warning kernel-faults"),
         (kernel("6.5.60"), ""),
+        (Client { has_cilium: true, ..kernel("5.15.0-91-generic") }, "warning cilium"),
+        (Client { has_cilium: true, ..kernel("6.12.3") }, ""),
         (kernel("5.15.0-940-generic"), ""),
         (lacking(&["nfsv3"]), "warning client-kernel"),
         (lacking(&["nfs", "nfsv3", "nfsv4"]), "problem client-kernel"),

@@ -121,11 +121,12 @@ fn ensure_nfsd_would_load(host: &Host) -> Result<()> {
 fn obstacles_on_the_node(host: &Host, config: &Config, threads_run: bool) -> Result<Vec<Problem>> {
     if preflight::is_in_the_hosts_network(host) && on_the_host(host, host_server::is_running).unwrap_or(false) {
         let cause = format!("the host's own NFS server runs ({})", host_server::UNIT);
-        return Ok(vec![Problem::new(
-            cause,
-            "Run `cp -a /var/lib/nfs/sm/. /var/lib/nfs/sm.bak/` just before you stop it, so that NFSv3 clients keep \
-             their locks.",
-        )]);
+        let could_replace_it = preflight::is_on_a_bare_host(host) && host_server::shares_its_state(&config.state_dir);
+        return Ok(match (could_replace_it, config.prepares && config.take_over) {
+            (true, true) => Vec::new(),
+            (true, false) => vec![Problem::new(cause, "Add --prepare and --take-over, and serve takes its place.")],
+            (false, _) => vec![Problem::new(cause, "Stop and disable it.")],
+        });
     }
     // `--prepare` stops the host's rpcbind and statd.
     let is_freed = config.prepares && on_the_host(host, rpcbind::is_running).unwrap_or(false);

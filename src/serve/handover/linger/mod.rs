@@ -6,16 +6,14 @@ pub mod holder;
 pub mod keeper;
 pub mod unmounts;
 
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::adapters::nfsd::{Control, Role};
 use crate::adapters::systemd::{Systemd, TransientDaemon};
-use crate::host::{Host, preflight};
+use crate::host::{Host, preflight, program};
 use crate::serve::config::Config;
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 
@@ -51,7 +49,7 @@ fn start_keeper(host: &Host, config: &Config, changes: &KernelChanges) -> Result
     ensure!(is_bare || config.prepares, "without --prepare, a container starts no unit on its host");
     ensure!(preflight::is_in_the_hosts_network(host), "this is not the host's network");
     // The keeper outlives the container and must not pin its file system, so it runs from a copy in a memfd.
-    let copy = (!is_bare).then(copy_of_this_program).transpose().context("copying nfsprep")?;
+    let copy = (!is_bare).then(|| program::copy_of_this_one(keeper::NAME)).transpose().context("copying nfsprep")?;
     let entry = copy.as_ref().map_or("exe".to_owned(), |copy| format!("fd/{}", copy.as_raw_fd()));
     let program = format!("/proc/{}/{entry}", std::process::id());
     let arguments = keeper::arguments(config.linger, changes)?;
@@ -63,17 +61,19 @@ fn start_keeper(host: &Host, config: &Config, changes: &KernelChanges) -> Result
     host.on_the_node(SYSTEMD_TIMEOUT, move |node| {
         let Some(systemd) = Systemd::of(node)? else { bail!("the host runs no systemd") };
         // At shutdown, the node's own NFS mounts are unmounted before this target stops, and so before the keeper does.
-        let before = "remote-fs-pre.target";
-        let keeper =
-            TransientDaemon { unit: UNIT, description: &description, program: &program, arguments: &arguments, before };
+        let target = "remote-fs-pre.target";
+        let keeper = TransientDaemon {
+            unit: UNIT,
+            description: &description,
+            program: &program,
+            arguments: &arguments,
+            wants: target,
+            after: &[],
+            before: &[target],
+            stop_timeout: None,
+        };
         ensure!(systemd.keep_running(&keeper)?, "{UNIT} did not start (see `journalctl -u {UNIT}`)");
         drop(copy);
         Ok(())
     })
-}
-
-fn copy_of_this_program() -> Result<File> {
-    let mut copy = File::from(memfd_create(keeper::NAME, MFdFlags::MFD_CLOEXEC)?);
-    std::io::copy(&mut File::open("/proc/self/exe")?, &mut copy)?;
-    Ok(copy)
 }

@@ -93,6 +93,14 @@ impl ClientList {
         connections.take(MAX_CLIENTS).map(move |(port, client)| (SocketAddr::new(address, *port), *client))
     }
 
+    /// The same for all its connections, as if they had been made to `address`.
+    pub fn all_connections_as_at(&self, address: IpAddr) -> impl Iterator<Item = (SocketAddr, SocketAddr)> {
+        let of_its_family =
+            self.addresses.iter().filter(move |(own, _)| own.is_ipv4() == address.is_ipv4() && !own.is_loopback());
+        let connections = of_its_family.flat_map(|(_, clients)| &clients.connections);
+        connections.take(MAX_CLIENTS).map(move |(port, client)| (SocketAddr::new(address, *port), *client))
+    }
+
     /// The addresses at which a client has reached the server.
     pub fn addresses_used_by(&self, client: IpAddr) -> Vec<IpAddr> {
         let has_client = |clients: &ClientsAt| {

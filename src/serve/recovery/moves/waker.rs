@@ -104,6 +104,8 @@ struct Watch {
 struct Arrival {
     /// When its clients became known.
     since: Instant,
+    /// It has come since this server started.
+    has_moved_here: bool,
     /// The connections that any node had at this address and that need a tickle ACK, as (server end, client end).
     stale_connections: BTreeSet<(SocketAddr, SocketAddr)>,
     next_try: Instant,
@@ -226,8 +228,11 @@ impl Watch {
         let present = addresses::present(&self.host)?;
         for &address in present.difference(&self.addresses) {
             let stale_connections = self.list.iter().flat_map(|list| list.connections_at(address)).collect();
-            self.arrivals
-                .insert(address, Arrival { since: Instant::now(), stale_connections, next_try: Instant::now() });
+            let has_moved_here = !self.addresses.is_empty();
+            self.arrivals.insert(
+                address,
+                Arrival { since: Instant::now(), has_moved_here, stale_connections, next_try: Instant::now() },
+            );
             self.must_read = true;
         }
         self.arrivals.retain(|address, _| present.contains(address));
@@ -248,6 +253,11 @@ impl Watch {
         for (&address, arrival) in &mut self.arrivals {
             let known = arrival.stale_connections.len();
             arrival.stale_connections.extend(others.iter().chain([&own]).flat_map(|list| list.connections_at(address)));
+            // Where kube-proxy rewrites this address, a node files its clients under its own. A client that has no
+            // connection to this one ignores the packet.
+            if arrival.has_moved_here {
+                arrival.stale_connections.extend(others.iter().flat_map(|list| list.all_connections_as_at(address)));
+            }
             if arrival.stale_connections.len() > known {
                 (arrival.since, arrival.next_try) = (Instant::now(), Instant::now());
             }

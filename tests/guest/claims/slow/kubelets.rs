@@ -134,6 +134,8 @@ fn the_netboot_deployment_boots_a_diskless_guest_from_a_claim() {
     ))
     .ok();
     cluster.sh("kubectl apply -k manifests/pi-netboot-serve").ok();
+    node.wait_until("grep 'nothing to export' /var/log/containers/nfs-*");
+    cluster.name_the_export("ainur-netboot");
     cluster.wait_until("kubectl -n ainur-netboot wait pod -l component=nfs --for condition=Ready --timeout 20s");
     node.sh("grep ' /mnt/nfsshare ' /proc/$(pgrep -fx '/nfsprep serve --take-over')/mountinfo").prints("nfs4 10.96.0.");
 

@@ -77,7 +77,7 @@ fn manage_gids_is_named(nas: &Nas) {
     site.guest.nfsprep("doctor --claims /srv/volumes").prints("warning  claims-groups").prints("manage-gids=n");
     site.sh("sed -i s/manage-gids=y/manage-gids=n/ /etc/nfs.conf; systemctl restart nfs-server").ok();
     nas.serve();
-    site.client("umount /mnt/team").ok();
+    site.client("umount /mnt/team; echo 3 >/proc/sys/vm/drop_caches").ok();
     nas.mount("team");
     site.client(write).ok();
     site.guest.nfsprep("doctor --claims /srv/volumes").lacks("warning  claims-groups");

@@ -5,6 +5,7 @@ mod life;
 mod mishaps;
 mod private;
 mod recipes;
+mod shutdown;
 mod tenants;
 
 use serde_json::{Value, json};

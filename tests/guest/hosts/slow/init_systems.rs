@@ -55,6 +55,7 @@ fn installs_work_without_a_bus_and_without_systemd() {
     guest.sh("kill -TERM 1").ok();
     guest.wait_until("[ ! -e /run/systemd ]; [[ $(readlink /proc/1/exe) = */dash ]]");
     installs_in("/pods/client");
+    guest.pod().name("client").nfsprep("apply client unmount-at-shutdown").ok().prints("this host runs no systemd");
 
     guest.sh("cp /bin/busybox httpd; ./httpd -p 127.0.0.1:111 &>/dev/null").ok();
     guest.wait_until(&format!("{PORT_111} | grep 111"));

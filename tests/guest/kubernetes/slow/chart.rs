@@ -5,7 +5,7 @@ use xtask::lab::Cluster;
 
 use super::{GATED, VERSION};
 
-const TEMPLATE: &str = "helm template nfsprep manifests/chart -n kube-system --kube-version 1.34 --no-hooks";
+const TEMPLATE: &str = "helm template nfsprep manifests/chart -n kube-system --kube-version 1.34 --no-hooks --set 'server.export=/mnt/nfsshare a'";
 const SHARE: &str = "client.enabled=false,share.enabled=true,share.claim=media,share.allow[0]=192.168.1.0/24";
 
 #[test]
@@ -44,8 +44,10 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
             "least",
         ),
     ] {
-        let (chart, kustomize) =
-            (sorted(&format!("{TEMPLATE} --set {values}")), sorted(&format!("kubectl kustomize {folder}")));
+        let (chart, kustomize) = (
+            sorted(&format!("{TEMPLATE} --set {values} | grep -v NFS_EXPORT_0")),
+            sorted(&format!("kubectl kustomize {folder}")),
+        );
         assert_eq!(chart.len(), kustomize.len(), "with {values}");
         for (chart, kustomize) in chart.iter().zip(&kustomize) {
             assert!(chart == kustomize, "with {values}, the chart has\n{chart}\nand {folder} has\n{kustomize}");
@@ -101,6 +103,7 @@ fn the_chart_keeps_in_step_with_kustomize_and_refuses_bad_values() {
         ("--set claims.disk.storageClassName=nfsprep", "cannot be nfsprep"),
         ("--set share.enabled=true,share.claim=media", "set share.allow"),
         ("--set share.enabled=true,share.allow[0]=10.0.0.1", "set share.claim"),
+        ("--set server.enabled=true,server.export=", "name its network"),
         ("--set client.enabled=false", "nothing to install"),
         ("--set leastPrivilege=true,server.enabled=true", "needs privileged"),
         ("--set metrics.podMonitor.enabled=true", "set metrics.enabled"),

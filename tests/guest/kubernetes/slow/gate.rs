@@ -14,6 +14,7 @@ fn the_gate_lifts_only_its_taint_and_only_when_ready_and_then_keeps_quiet() {
     let cluster = Cluster::start();
     let guest = Guest::start(Image::Debian12Nfs);
     cluster.connect(&guest);
+    cluster.name_the_export("kube-system");
     cluster.sh(&format!("{GATED}\nkubectl apply -k gated")).ok();
     cluster.apply(json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": "node1"},

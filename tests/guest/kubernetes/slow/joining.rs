@@ -83,7 +83,12 @@ fn the_server_is_added(cluster: &Cluster, guest: &Guest) {
         }));
         cluster.provide_volume("kube-system", claim, path);
     }
-    cluster.sh(&format!("helm upgrade nfsprep manifests/chart {VALUES} --set server.enabled=true")).ok();
+    cluster
+        .sh(&format!(
+            "helm upgrade nfsprep manifests/chart {VALUES} --set server.enabled=true --set-literal 'server.export={}'",
+            xtask::lab::NfsServer::EXPORTS
+        ))
+        .ok();
     wait_for_daemonset(cluster, "kube-system", "nfs");
     wait_for_condition(cluster, "NFSServerReady");
     assert_serves(guest);

@@ -69,6 +69,7 @@ fn netboot_cluster(guest: &Guest) -> Cluster {
     let mut cluster = Cluster::start();
     cluster.join(guest, VERSION, "");
     cluster.sh("kubectl apply -k manifests/pi-netboot-storage").ok();
+    cluster.name_the_export(NAMESPACE);
     cluster.provide_volume(NAMESPACE, "pi-netboot-os", "/srv/share");
     cluster.provide_volume(NAMESPACE, "pi-netboot-nfs-state", "/srv/state");
     cluster

@@ -69,6 +69,7 @@ fn with_the_least_privilege_a_node_is_gated_for_longhorn_and_then_serves_through
     cluster.provide_volume(NAMESPACE, "pi-netboot-nfs-state", "/srv/state");
     guest.put("/etc/modprobe.d/ban.conf", "install dm_crypt /bin/false\n");
     cluster.sh("kubectl kustomize least").ok().lacks("privileged: true");
+    cluster.name_the_export(NAMESPACE);
     cluster.sh("kubectl apply -k least").ok();
     wait_for_event(&cluster, "RepairFailed", "longhorn-tools: cannot load dm_crypt");
     cluster.sh("kubectl get node node1 -o jsonpath={.spec.taints}").prints("nfsprep/not-ready");

@@ -47,9 +47,11 @@ fn each_is_one_error_with_its_cure_and_leaves_nothing() {
     site.round_trip("vers=4.2", "/", "/srv/share");
     other.kill();
 
-    site.guest.put("/lab/root/etc/exports", "/mnt/data client (rw,no_root_squash)\n");
+    site.guest.put("/lab/root/etc/exports", "/mnt/data client (rw)\n");
+    pod.run("nfsprep serve").exits(2).prints("Write `/mnt/data client(rw)`");
+    site.guest.put("/lab/root/etc/exports", "/mnt/data *(rw,no_root_squash)\n");
     let server = start(&pod, "nfsprep serve");
-    server.log().prints("so /mnt/data is open to the world").prints("may write to /mnt/data as root");
+    server.log().prints("may write to /mnt/data as root");
     site.pod("second").run(SERVE).exits(1).prints("another nfsprep serve runs").prints("--take-over");
     site.pod("second").no_host_network().run(SERVE).exits(1).prints("another nfsprep serve uses the state folder");
     site.health(&server, "").ok();

@@ -27,7 +27,7 @@ fn a_reload_takes_access_away_whatever_else_is_wrong_and_never_gives_it_by_accid
     site.guest.nfsprep("doctor server --nfsd-mount transient").prints("line 2: bad options");
 
     write("/mnt/data/b 10.9.0.2(rw)\n/mnt/data/a");
-    server.wait_for("/mnt/data/a had named clients, and now stands without any");
+    server.wait_for("a client is missing, which would open /mnt/data/a to everyone");
     site.is_refused("vers=3", "/mnt/data/a");
 
     write("");
@@ -73,7 +73,7 @@ fn a_name_is_tried_again_and_keeps_its_last_address() {
 }
 
 #[test]
-fn a_folder_of_files_is_read_only_on_request_and_then_watched() {
+fn the_usual_folder_of_files_is_read_and_watched_unless_the_exports_are_named() {
     let site = Site::new(Image::Debian12Nfs);
     site.sh("mkdir -m777 /srv/share/{office,guests,tank}").ok();
     let exports = "/mnt/data/office 10.9.0.0/24(rw,fsid=0)\n/mnt/data/guests 10.8.0.0/24(ro,fsid=0)\n\
@@ -81,7 +81,7 @@ fn a_folder_of_files_is_read_only_on_request_and_then_watched() {
     site.guest.put("/lab/root/etc/exports", exports);
     site.guest.put("/srv/more/zfs.exports", "/mnt/data/tank 10.9.0.2(rw)\n");
     let pod = site.pod("nfs").volume("/srv/more", "/etc/exports.d");
-    let server = start(&pod, "nfsprep serve");
+    let server = start(&pod, "nfsprep serve --exports-file /etc/exports");
     let setting = "--exports-file /etc/exports --exports-file /etc/exports.d";
     server
         .log()
@@ -96,11 +96,12 @@ fn a_folder_of_files_is_read_only_on_request_and_then_watched() {
         .is("welcome");
     stop(&server);
 
-    let server = start(&pod, &format!("nfsprep serve {setting} --grace 10"));
+    let server = start(&pod, "nfsprep serve --grace 10");
     server.log().lacks("is not read");
     site.round_trip("vers=3,nolock", "/mnt/data/tank", "/srv/share/tank");
     site.sh("mv /srv/more/zfs.exports{,.off}").ok();
     logs(&server, "reloaded the exports", 1);
+    server.wait_for("zfs.exports.off is skipped, since its name does not end in .exports");
     site.is_refused("vers=3", "/mnt/data/tank");
     site.guest.put("/srv/more/cockpit.exports", "/mnt/data/tank client(rw)\n");
     logs(&server, "reloaded the exports", 2);
@@ -166,4 +167,35 @@ fn a_wildcard_for_addresses_admits_nobody_and_the_log_offers_the_network() {
         start(&site.pod("nfs").volume("/srv/config", "/config"), "nfsprep serve --exports-file /config/exports");
     server.log().prints("10.9.0.0/24");
     site.is_refused("vers=3", "/mnt/data");
+}
+
+#[test]
+fn a_slip_opens_nothing_and_costs_only_its_own_export() {
+    let site = Site::new(Image::Debian12Nfs);
+    site.sh("mkdir -m777 /srv/share/{public,private}").ok();
+    let write = |private: &str| {
+        site.guest.put("/srv/config/exports", format!("/mnt/data/public *(rw)\n/mnt/data/private {private}\n"))
+    };
+    write("10.8.0.2 (rw)");
+    let server = start(
+        &site.pod("nfs").volume("/srv/config", "/config"),
+        "nfsprep serve --exports-file /config/exports --grace 10",
+    );
+    let is_closed = || {
+        site.guest.wait_until("runc exec nfs nfsprep health >said || grep -F '`/mnt/data/private 10.8.0.2(rw)`' said");
+        site.health(&server, "").exits(3);
+        site.health(&server, "--any").ok();
+        site.is_refused("vers=3", "/mnt/data/private");
+        site.is_refused("vers=4.2", "/mnt/data/private");
+        site.round_trip("vers=3,nolock", "/mnt/data/public", "/srv/share/public");
+    };
+    is_closed();
+    write("10.8.0.2(rw)");
+    site.wait_until_ready(&server);
+    write("10.8.0.2 (rw)");
+    site.guest.wait_until("runc exec nfs nfsprep health >said || true; grep refused said");
+    is_closed();
+
+    site.sh("rmdir /srv/share/private; rm -r /srv/share/public").ok();
+    site.guest.wait_until("runc exec nfs nfsprep health --any >said || true; grep 'not serving' said");
 }

@@ -47,7 +47,11 @@ fn a_node_that_mounts_its_own_server_shuts_down_without_a_hang() {
 fn a_node_that_mounts_its_lingering_server_shuts_down_cleanly() {
     let site = Site::new(Image::Debian13Nfs);
     let server = start(&site.pod("nfs"), &format!("{SERVE} --allow 127.0.0.1 --prepare --linger 10m"));
-    site.sh("mount -o vers=4.2 127.0.0.1:/mnt/data /mnt/4; echo text >/mnt/4/file; dmesg -n 7
+    let line =
+        include_str!("../../../../docs/share.md").lines().find(|line| line.contains("x-systemd.automount")).unwrap();
+    let line = line.replace("/mnt/data", "/mnt/4").replace("/srv/data", "/mnt/data");
+    site.sh(&format!("echo '{line}' >>/etc/fstab; systemctl daemon-reload; systemctl start mnt-4.automount")).ok();
+    site.sh("echo text >/mnt/4/file; cat /srv/share/file; dmesg -n 7
              printf '[Journal]\nForwardToConsole=yes\n' >/etc/systemd/journald.conf; systemctl restart systemd-journald")
         .ok();
     stop(&server).prints("nfsd's threads serve on");

@@ -64,12 +64,12 @@ fn move_in_and_back(image: Image) {
     };
 
     let threads = site.sh("pgrep -x nfsd").ok().stdout;
-    let tried = site.sh(&try_it).exits(1).prints("in the way: the host's own NFS server runs");
+    site.guest.nfsprep("serve --dry-run").exits(1).prints("the host's own NFS server runs").prints("--take-over");
+    let tried = site.sh(&try_it).ok().prints("serve would start");
     tried.prints("/mnt/data ").prints("/srv/media ").prints("/srv/tank ").prints("--manage-gids");
     site.sh(&keep_settings).ok();
-    let report = site.guest.nfsprep("serve --dry-run --output json").exits(1).json();
+    let report = site.guest.nfsprep("serve --dry-run --output json").ok().json();
     assert_eq!(report["differences"], serde_json::json!([]));
-    assert_eq!(report["obstacles"].as_array().unwrap().len(), 1, "{report}");
     site.sh("pgrep -x nfsd").is(&threads);
     site.sh("ls /var/lib/nfs").ok().lacks("serve");
 
@@ -81,8 +81,8 @@ fn move_in_and_back(image: Image) {
     site.is_refused("vers=3", "/srv");
     site.guest.wait_until("journalctl -u nfsprep-serve | grep 'refused 10.9.0.2 for /srv:'");
     site.sh("journalctl -u nfsprep-serve -t rpc.mountd -q").is("");
-    site.guest.nfsprep("serve --dry-run").exits(1).prints("add --take-over");
-    site.guest.nfsprep("serve --dry-run --take-over").ok().prints("serve would start");
+    site.sh("systemctl is-enabled nfs-server").is("disabled");
+    site.guest.nfsprep("serve --dry-run").ok().prints("serve would start");
 
     site.sh(&go_back).ok();
     all_goes_on("moving back");

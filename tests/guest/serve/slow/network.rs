@@ -72,6 +72,37 @@ fn a_client_of_a_dead_node_is_woken_by_the_other() {
 }
 
 #[test]
+fn a_client_is_woken_although_kube_proxy_has_rewritten_its_address() {
+    assert!(Failover::start(binary()).behind_kube_proxy().inject_fault(NodeFault::PowerCut).was_woken);
+}
+
+#[test]
+fn the_address_prefers_a_node_that_has_every_export_and_stays_on_one_that_has_some() {
+    let failover = Failover::start(binary());
+    let (storage, [first, second]) = (&failover.storage, &failover.nodes[..]) else { panic!("a node is gone") };
+    let writer = Writer::start(storage, "/mnt/steady", |script| format!("bash -c {}", quote(script)));
+    let has_the_address = format!("ip address show eth1 | grep -F {}/", Failover::address());
+    let lose_an_export = |node: &Guest| {
+        node.sh(
+            "sed -i \"s|'/srv/volume'|&, '/srv/missing'|\" /etc/nfsprep/config.toml; systemctl restart nfsprep-serve",
+        )
+        .ok();
+        node.nfsprep("health").exits(3);
+        node.nfsprep("health --any").ok();
+        node.wait_until("journalctl -u keepalived | grep 'priority from 100 to 50'");
+    };
+    lose_an_export(first);
+    second.wait_until(&has_the_address);
+    lose_an_export(second);
+    writer.wait_for_progress();
+    second.sh(&has_the_address).ok();
+    first.sh("mkdir /srv/missing").ok();
+    first.wait_until(&has_the_address);
+    writer.wait_for_progress();
+    writer.assert_complete_in(storage, "/srv/share/data");
+}
+
+#[test]
 fn a_client_outlives_a_broken_export_and_waits_on_a_node_that_is_not_ready() {
     let mut failover = Failover::start(binary());
     failover.inject_fault(NodeFault::BrokenExport);

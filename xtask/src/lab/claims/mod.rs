@@ -4,6 +4,7 @@ mod moves;
 mod nas;
 mod pods;
 mod private;
+mod shutdown;
 
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ pub use self::moves::{Disturbance, MovingServer, Stall};
 pub use self::nas::Nas;
 pub use self::pods::ClaimPod;
 pub use self::private::PrivateNas;
+pub use self::shutdown::SingleNode;
 use super::{Cluster, Guest, Image, Lan, Outcome, binary, sh_blocks};
 
 const MANUAL: &str = include_str!("../../../../docs/claims.md");

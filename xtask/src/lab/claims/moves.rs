@@ -97,7 +97,7 @@ impl MovingServer {
             Disturbance::Crash => drop(self.nodes[0].sh("kill -KILL $(pgrep -f '^/nfsprep serve')").ok()),
             Disturbance::Update => install(cluster, "--set claims.resources.requests.memory=96Mi"),
             Disturbance::Reinstall => {
-                cluster.sh(&claims_manual("helm uninstall")).ok();
+                cluster.sh(&format!("{} --no-hooks", claims_manual("helm uninstall").trim())).ok();
                 cluster.wait_until(&format!("pod=$({SERVER} --ignore-not-found) && [ -z \"$pod\" ]"));
                 self.nodes[0].sh("pgrep -x nfsd").exits(1);
                 install(cluster, "");

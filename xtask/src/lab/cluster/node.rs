@@ -99,10 +99,18 @@ impl Cluster {
         guest
             .sh(&format!(
                 "./start-pod-network {number}; touch /etc/resolv.conf; ctr -n k8s.io images import nfsprep-server.tar
-                 ctr -n k8s.io images tag docker.io/lab/shell:1 docker.io/library/busybox:1"
+                 ctr -n k8s.io images tag --force docker.io/lab/shell:1 docker.io/library/busybox:1"
             ))
             .ok();
         self.wait_until(&format!("kubectl wait node/node{number} --for condition=Ready --timeout 0"));
+    }
+
+    /// Gives the shipped server in `namespace` the netboot deployment's own export.
+    #[track_caller]
+    pub fn name_the_export(&self, namespace: &str) {
+        let line = "/mnt/nfsshare *(rw,fsid=0,async,no_subtree_check,no_auth_nlm,insecure,no_root_squash)";
+        self.sh(&format!("kubectl -n {namespace} create configmap nfs-exports --from-literal 'NFS_EXPORT_0={line}'"))
+            .ok();
     }
 
     /// Waits no longer fail when that node's kubelet ends.
