@@ -1,9 +1,9 @@
-# Shares /srv/data with one network. `docker compose up -d`, then `docker compose logs` has the line to mount it with.
+# Serves the exports files of /etc/nfsprep/exports, whose folders lie under /srv. `docker compose up -d`, then `docker compose logs` has the line to mount it with.
 services:
   nfs:
     container_name: nfs
     image: nfsprep-server:0.2.0
-    command: [serve, /srv/data, --allow, 192.0.2.0/24, --prepare, --linger, 60s]
+    command: [serve, --exports-file, /exports, --prepare, --linger, 60s]
     # --prepare loads nfsd and frees port 111 on the host, which it enters through PID 1.
     # With --linger, the kernel serves on while the container restarts, and clients notice nothing.
     privileged: true
@@ -13,7 +13,9 @@ services:
     restart: unless-stopped
     stop_grace_period: 30s
     volumes:
-      - /srv/data:/srv/data
+      - /etc/nfsprep/exports:/exports:ro
+      # With rslave, it follows the disks that the host mounts there.
+      - /srv:/srv:rslave
       # With this kept, clients get their locks back after a reboot.
       - state:/var/lib/nfs
     healthcheck:

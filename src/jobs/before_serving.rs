@@ -29,7 +29,8 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
     if nfsd::may_have_threads(&Host::here(stop, settings.timeout)?)? {
         jobs.retain(|job| job.name != load_nfsd::JOB.name);
     }
-    let report = Engine::enter(&settings, &jobs, stop).await?.pass(Mode::Apply { dry_run: false }, &jobs).await;
+    let mut report = Engine::enter(&settings, &jobs, stop).await?.pass(Mode::Apply { dry_run: false }, &jobs).await;
+    report.say_nothing_of_reboots();
     for line in report.to_string().lines().filter(|line| !line.is_empty()) {
         tracing::info!("{}", anstream::adapter::strip_str(line));
     }

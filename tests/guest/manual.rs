@@ -25,7 +25,7 @@ mod slow {
 
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     /// What the pages take for granted.
-    const A_HOME_NETWORK: &str = "ip address add 192.168.1.10/24 dev lo; ip address add 192.0.2.10/24 dev lo
+    const A_HOME_NETWORK: &str = "ip address add 192.168.1.10/24 dev lo
         install -d -m 777 /srv/data /mnt/data dist manifests/example; echo 127.0.0.1 $(hostname) >>/etc/hosts";
 
     #[track_caller]
@@ -37,37 +37,42 @@ mod slow {
     #[test]
     fn a_folder_is_shared_under_docker_and_diagnosed() {
         let [apply, docker, _claims, doctor] = blocks("README.md");
-        let [compose, _on_a_bare_host] = blocks("docs/share.md");
+        let [under_docker, compose, _on_a_bare_host, add_a_share] = blocks("docs/share.md");
+        let [hold] = blocks("docs/restarts.md");
+        assert!(under_docker.ends_with(&docker));
         let [doctors, _on_a_cluster] = blocks("docs/troubleshooting.md");
         let guest = &Guest::start(Image::Debian13Extras);
         guest.sh(A_HOME_NETWORK).ok();
         guest.put_image(Flavour::Server, VERSION, "/lab/dist/nfsprep-server-image.tar");
         guest.put("/lab/manifests/example/compose.yaml", include_str!("../../manifests/example/compose.yaml"));
 
-        guest.sh(&compose).ok();
-        mount_and_write(guest, "192.0.2.10", "compose");
-        guest.sh("umount /mnt/data; docker compose -f manifests/example/compose.yaml down").ok();
-
-        guest.sh(&docker).ok();
+        guest.sh(&under_docker).ok();
         guest.wait_until("docker logs nfs 2>&1 | grep 'mount -t nfs'");
+        guest.sh("docker logs nfs 2>&1").prints("load-nfsd").lacks("--persist");
         guest.sh(&apply).ok().prints("ready");
         mount_and_write(guest, "192.168.1.10", "docker");
         guest.sh(&doctor).ok().prints("/mnt/data");
         guest.sh(&doctors).ok().prints("mount-write").prints("mount-v3");
 
-        let [with_an_exports_file] = blocks("docs/exports.md");
-        guest.sh("install -d -m 777 /srv/media /mnt/media; docker rm -f nfs").ok();
-        guest.sh(&with_an_exports_file).ok();
-        guest.wait_until("docker exec nfs /nfsprep health");
-        guest.sh("echo still >>/mnt/data/diary; sync; tail -1 /srv/data/diary").is("still");
+        guest.sh("install -d -m 777 /srv/media /mnt/media").ok();
+        guest.sh(&add_a_share).ok();
+        guest.wait_until("docker exec nfs /nfsprep exports | grep '/srv/media .*serving'");
         guest.sh("mount -t nfs 192.168.1.10:/srv/media /mnt/media; touch /mnt/media/new").fails().prints("Read-only");
+
+        guest.sh(&hold).ok();
+        guest.wait_until("ls -l /proc/$(docker inspect -f {{.State.Pid}} nfs-hold)/fd | grep -E 'threads|filehandle|-> /$'");
+        let threads = guest.sh("pgrep -ox nfsd").ok().stdout;
+        guest.sh("systemctl stop nfsprep-linger; docker rm -f nfs").ok();
+        guest.sh(&compose).ok();
+        guest.sh("pgrep -ox nfsd").is(&threads);
+        guest.sh("echo still >>/mnt/data/diary; sync; tail -1 /srv/data/diary").is("still");
     }
 
     #[test]
     fn a_bare_host_is_prepared_given_back_and_made_a_server() {
         let [by_hand, install, under_systemd] = blocks("docs/prepare.md");
         let [revert, _on_a_cluster] = blocks("docs/undo.md");
-        let [_under_docker, serve] = blocks("docs/share.md");
+        let [_under_docker, _compose, serve, _add_a_share] = blocks("docs/share.md");
         let [serve_a_root, ask_as_a_board, _on_a_cluster] = blocks("docs/netboot.md");
         let (binary, deb) = (DIST.binary(AMD64), DIST.deb(AMD64));
         let guest = &Guest::with_nfsprep(Image::Debian12Nfs, &binary);
@@ -112,12 +117,13 @@ mod slow {
             "architecture",
             "clients",
             "disks",
+            "exports",
             "failover",
             "glossary",
+            "jobs",
             "monitoring",
             "performance",
             "reference",
-            "restarts",
             "security",
             "support",
             "testing",

@@ -4,6 +4,7 @@ mod bench;
 mod demo;
 mod soak;
 mod suite;
+mod whole_run;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +23,7 @@ enum Task {
     Demo,
     /// Run the lints, the unit tests and the core guest tests
     Test {
-        /// Also run the slow guest tests
+        /// Also run the slow guest tests, and leave out those that have passed at this commit
         #[arg(long)]
         all: bool,
         /// Run only the guest tests whose names hold one of these, slow or not

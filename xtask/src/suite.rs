@@ -8,6 +8,8 @@ use anyhow::Result;
 use xtask::command::{Run, cargo};
 use xtask::{lab, tools, workspace};
 
+use crate::whole_run;
+
 pub fn run(all: bool, filter: &[String]) -> Result<()> {
     if filter.is_empty() {
         lint()?;
@@ -19,8 +21,11 @@ pub fn run(all: bool, filter: &[String]) -> Result<()> {
         lab::binary();
         image.join().expect("a build does not panic")
     })?;
+    if all {
+        return whole_run::resume(filter);
+    }
     let mut guests = step("test --features guest-tests --test guest -- --test-threads=2");
-    if filter.is_empty() && !all {
+    if filter.is_empty() {
         guests.args(["--skip", "slow::"]);
     }
     guests.args(filter).run()

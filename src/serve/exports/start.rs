@@ -94,10 +94,9 @@ impl Exports {
     pub fn ensure_something_to_serve(&self) -> Result<()> {
         let was_served = self.wanted.keys().any(|path| self.remembered.may_have_served(path));
         match self.outcome.statuses.first_key_value() {
-            Some((path, Status::Waiting(reason))) if !self.outcome.has_servable_folder && !was_served => {
-                Err(reason.clone()).context(self.wanted[path][0].origin.clone())
-            }
-            _ => Ok(()),
+            _ if self.outcome.has_servable_folder || was_served => Ok(()),
+            Some((path, Status::Waiting(reason))) => Err(reason.clone()).context(self.wanted[path][0].origin.clone()),
+            Some((_, Status::Serving(_))) | None => Ok(()),
         }
     }
 

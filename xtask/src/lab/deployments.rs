@@ -16,8 +16,8 @@ const CONFIGURATION: &str = "prepare = true\nshares = ['/mnt/data']\nallow = ['1
 pub type Restarts = [(&'static str, String)];
 
 fn for_the_site(text: &str) -> String {
-    let text = text.replace("/srv/data:/srv/data", "/srv/share:/mnt/data").replace("/srv/data", "/mnt/data");
-    text.replace("192.168.1.0/24", "10.9.0.0/24").replace("192.0.2.0/24", "10.9.0.0/24")
+    let text = text.replace("/srv:/srv:rslave", "/srv/share:/mnt/data").replace("/srv/data", "/mnt/data");
+    text.replace("192.168.1.0/24", "10.9.0.0/24")
 }
 
 /// Runs `command`, and waits until `log` has said once more that the server serves.
@@ -38,7 +38,7 @@ impl Site {
 
     #[track_caller]
     pub fn run_the_readmes_command(&self) -> Box<Restarts> {
-        let block = sh_blocks(README).find(|block| block.starts_with("docker run")).expect("it shows one");
+        let block = sh_blocks(README).find(|block| block.contains("docker run")).expect("it shows one");
         let serves = |command: &str| until_it_serves("docker logs nfs", command);
         self.sh(&serves(for_the_site(block).trim())).ok();
         [
@@ -50,6 +50,7 @@ impl Site {
 
     #[track_caller]
     pub fn compose_up(&self) -> Box<Restarts> {
+        self.guest.put("/etc/nfsprep/exports/home.exports", "/mnt/data 10.9.0.0/24(rw)\n");
         self.guest.put("/lab/compose.yaml", for_the_site(COMPOSE));
         let up =
             "docker compose up -d --pull never; until docker compose logs | grep -q 'serving NFS'; do sleep 1; done";

@@ -43,7 +43,7 @@ const INPUTS: [Input; 7] = [
         name: "paths with no client",
         count: 1000,
         text: |count| lines(count, |n| format!("/mnt/data/e{n}")),
-        logged: "names no client",
+        logged: "a client is missing",
     },
     Input {
         name: "times -rw on a line",
