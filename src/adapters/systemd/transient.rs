@@ -76,6 +76,7 @@ impl Systemd<'_> {
         let mut properties: Settings = vec![
             ("Description", daemon.description.into()),
             ("Type", "notify".into()),
+            ("SyslogIdentifier", daemon.arguments[0].as_str().into()),
             ("CollectMode", "inactive-or-failed".into()),
             ("Wants", vec![daemon.wants].into()),
             ("After", daemon.after.to_vec().into()),

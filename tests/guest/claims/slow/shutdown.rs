@@ -55,6 +55,7 @@ fn with_the_cgroup_driver_cgroupfs() {
 #[test]
 fn the_job_acts_only_at_a_shutdown_is_reverted_and_only_warns_where_it_cannot_work() {
     let guest = &Guest::start(Image::Debian12Nfs);
+    guest.sh("shell-version").ok();
     let _server = guest.nfs_server().start();
     let volume = "/var/lib/kubelet/pods/1/volumes/kubernetes.io~nfs/data";
     guest.sh(&format!("mkdir -p {volume}; mount -o vers=3,nolock 127.0.0.1:/mnt/nfsshare {volume}")).ok();
