@@ -6,10 +6,11 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use linux_raw_sys::loop_device::{
@@ -142,7 +143,7 @@ impl LoopDevice {
 
     /// A discard, as from `fstrim`, would punch a hole into the file.
     pub fn forbid_discards(&self) -> io::Result<()> {
-        fs::write(in_sysfs(&self.name, "queue/discard_max_bytes"), "0")
+        self.tune("discard_max_bytes", 0)
     }
 
     /// For reads that come from the device, and never from a cache. Their buffers must be aligned to a block.
@@ -164,13 +165,37 @@ impl LoopDevice {
 
     /// Has the kernel keep the counts that [`Self::writes`] reads.
     pub fn count_writes(&self) -> io::Result<()> {
-        fs::write(in_sysfs(&self.name, "queue/iostats"), "1")
+        self.tune("iostats", 1)
     }
 
     /// With direct I/O, the disk beneath reads nothing ahead.
     pub fn read_ahead(&self, kibibytes: u32) -> io::Result<()> {
-        fs::write(in_sysfs(&self.name, "queue/read_ahead_kb"), kibibytes.to_string())
+        self.tune("read_ahead_kb", kibibytes)
     }
+
+    fn tune(&self, setting: &str, value: u32) -> io::Result<()> {
+        let path = format!("block/{}/queue/{setting}", self.name);
+        let file = openat(writable_sysfs()?, path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+        File::from(file).write_all(value.to_string().as_bytes())
+    }
+}
+
+/// In a pod with a network of its own, `/sys` is read-only even if the container is privileged, and so is any new mount of it.
+/// Each network namespace has another sysfs, so this one is of a new namespace. It is mounted nowhere.
+fn writable_sysfs() -> io::Result<&'static OwnedFd> {
+    static MOUNT: OnceLock<OwnedFd> = OnceLock::new();
+    let mount = || {
+        // A systemd unit may forbid this, and then has the host's sysfs.
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).ok();
+        let context = fsopen("sysfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+    };
+    if let Some(mounted) = MOUNT.get() {
+        return Ok(mounted);
+    }
+    let mounted = std::thread::Builder::new().spawn(mount)?.join().map_err(|_| io::Error::other("mounting sysfs"))??;
+    Ok(MOUNT.get_or_init(|| mounted))
 }
 
 fn in_sysfs(name: &str, file: &str) -> PathBuf {

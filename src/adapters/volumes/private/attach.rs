@@ -103,7 +103,7 @@ impl VolumeFile {
             None => LoopDevice::attach(host, &self.open_for_writing()?, !is_reserved)?,
         };
         crash::point_in_the_disk_worker();
-        // These fail only where /sys is read-only. `provision` then takes back what a discard gives away.
+        // Should this fail, `provision` takes back what a discard gives away.
         is_reserved.then(|| device.forbid_discards().ok());
         device.read_ahead(READ_AHEAD_KIB).ok();
         let checked =
