@@ -24,7 +24,9 @@ fn no_link_is_broken() {
     for page in &pages {
         let text = fs::read_to_string(page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
-        broken.extend(links.filter(|link| !leads_somewhere(page, link)).map(|link| format!("{}: {link}", page.display())));
+        broken.extend(
+            links.filter(|link| !leads_somewhere(page, link)).map(|link| format!("{}: {link}", page.display())),
+        );
     }
     assert_eq!(broken, [""; 0]);
 }

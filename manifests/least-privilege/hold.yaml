@@ -6,6 +6,8 @@ spec:
   template:
     spec:
       containers:
+        # It has only a name, to keep its place in the order.
+        - name: nfs
         - name: hold
           securityContext:
             privileged: null

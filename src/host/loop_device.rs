@@ -194,7 +194,8 @@ fn writable_sysfs() -> io::Result<&'static OwnedFd> {
     if let Some(mounted) = MOUNT.get() {
         return Ok(mounted);
     }
-    let mounted = std::thread::Builder::new().spawn(mount)?.join().map_err(|_| io::Error::other("mounting sysfs"))??;
+    let mounted =
+        std::thread::Builder::new().spawn(mount)?.join().map_err(|_| io::Error::other("mounting sysfs"))??;
     Ok(MOUNT.get_or_init(|| mounted))
 }
 

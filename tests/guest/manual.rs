@@ -60,7 +60,9 @@ mod slow {
         guest.sh("mount -t nfs 192.168.1.10:/srv/media /mnt/media; touch /mnt/media/new").fails().prints("Read-only");
 
         guest.sh(&hold).ok();
-        guest.wait_until("ls -l /proc/$(docker inspect -f {{.State.Pid}} nfs-hold)/fd | grep -E 'threads|filehandle|-> /$'");
+        guest.wait_until(
+            "ls -l /proc/$(docker inspect -f {{.State.Pid}} nfs-hold)/fd | grep -E 'threads|filehandle|-> /$'",
+        );
         let threads = guest.sh("pgrep -ox nfsd").ok().stdout;
         guest.sh("systemctl stop nfsprep-linger; docker rm -f nfs").ok();
         guest.sh(&compose).ok();

@@ -29,7 +29,8 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     let [root, user] =
         [("root", 0), ("user", 1000)].map(|(name, id)| ClaimPod::start(cluster, name, "node1", "shared", id, SLEEP));
     root.sh(node, "echo from root >/data/root").ok();
-    node.sh(&format!("cat /sys/block/$(basename $(losetup -nO NAME -j {HOME}/private/*))/queue/discard_max_bytes")).is("0");
+    node.sh(&format!("cat /sys/block/$(basename $(losetup -nO NAME -j {HOME}/private/*))/queue/discard_max_bytes"))
+        .is("0");
     user.sh(node, "echo from a user >/data/user; cat /data/root").is("from root");
     root.sh(node, "stat -c %u /data/root /data/user").is("0\n1000");
 
