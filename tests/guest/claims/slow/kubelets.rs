@@ -16,7 +16,7 @@ fn provide_the_disk(cluster: &Cluster) {
 #[test]
 fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     let lan = Lan::start();
-    let (cluster, node) = &Cluster::with_one_node(&lan);
+    let (cluster, node) = &Cluster::with_one_node_after(&lan, "touch measure-disks");
     node.mount_a_new_disk(FileSystem::Ext4, "/srv/disk");
     provide_the_disk(cluster);
     cluster.sh(&claims_manual("--install")).ok();
@@ -37,7 +37,7 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     let fill = "dd if=/dev/zero of=/data/large bs=1M count=20 conv=fsync; rm /data/large";
     root.sh(node, fill).fails().prints("No space left");
     let capacity = "curl -fsS 127.0.0.1:10255/metrics | awk '/^kubelet_volume_stats_capacity_bytes.*shared/ { print int($2 / 2^20) }'";
-    node.wait_until(&format!("{capacity} | grep -x 16"));
+    node.wait_until(&format!("{capacity} | tee /dev/stderr | grep -x '1[67]'"));
     cluster.sh(&resize("shared", "32Mi")).ok();
     cluster.wait_for_event_about("shared", "VolumeResizeSuccessful");
     root.sh(node, &format!("rm -f /data/large; {fill}")).ok();

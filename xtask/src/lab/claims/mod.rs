@@ -92,9 +92,15 @@ impl Guest {
 impl Cluster {
     /// Starts a cluster that can bind claims, and its one node, which has the first address of `lan`.
     pub fn with_one_node(lan: &Lan) -> (Self, Guest) {
+        Self::with_one_node_after(lan, "true")
+    }
+
+    /// The same, where `script` runs on the node before its kubelet starts.
+    pub fn with_one_node_after(lan: &Lan, script: &str) -> (Self, Guest) {
         let (cluster, mut node) = (Self::start(), Guest::without_nfsprep(Image::Debian12Claims));
         cluster.start_controllers_for_claims();
         node.join(lan, 1);
+        node.sh(script).ok();
         cluster.join_with_a_pod_network(&node, 1, binary());
         (cluster, node)
     }
