@@ -16,11 +16,13 @@ pub struct PathAnswer {
 /// Surveys the server once, and returns what asks it about a path.
 pub fn path_asker(address: IpAddr, nfs_port: u16, is_v3: bool) -> impl Fn(&str) -> PathAnswer {
     let survey = Survey::take(Target { nfs_port, ..Target::new(address) });
+    let version = if is_v3 { 3 } else { 4 };
     move |path| {
-        let trial = MountTrial::run(&survey, path);
-        let access = match if is_v3 { trial.v3 } else { trial.v4 } {
+        // After an NFSv3 mount request, the server's kernel holds on to that folder even if it is removed.
+        let trial = MountTrial::of_versions(&survey, path, &[version]);
+        let access = match trial.v3.or(trial.v4) {
             Some(attempt) => attempt.map(|attempt| attempt.access).map_err(|error| format!("{address}: {error}")),
-            None => Err(format!("no NFSv{} server answers at {address}", if is_v3 { 3 } else { 4 })),
+            None => Err(format!("no NFSv{version} server answers at {address}")),
         };
         let is_listed = matches!(survey.exports, Some(Ok(_)));
         PathAnswer { access, exports: is_listed.then(|| trial.listed.into_iter().map(|export| export.path).collect()) }

@@ -25,9 +25,14 @@ pub struct MountTrial {
 
 impl MountTrial {
     pub fn run(survey: &Survey, path: &str) -> Self {
-        let mountd = survey.endpoint_of(Program::MOUNTD).filter(|_| survey.serves(3));
+        Self::of_versions(survey, path, &[3, 4])
+    }
+
+    pub fn of_versions(survey: &Survey, path: &str, versions: &[u32]) -> Self {
+        let is_tried = |version| versions.contains(&version) && survey.serves(version);
+        let mountd = survey.endpoint_of(Program::MOUNTD).filter(|_| is_tried(3));
         let minor = survey.lowest_minor_version();
-        let nfs = survey.endpoint_of(Program::NFS).filter(|_| survey.serves(4));
+        let nfs = survey.endpoint_of(Program::NFS).filter(|_| is_tried(4));
         Self {
             path: path.to_owned(),
             listed: survey.exports.iter().flatten().flatten().cloned().collect(),
