@@ -64,7 +64,7 @@ fn start(host: &Host, systemd: &Systemd) -> Result<()> {
         wants: "remote-fs.target",
         after: &["remote-fs.target", "network.target", "network-online.target", "dbus.service"],
         before: &KUBELETS,
-        stop_timeout: Some(shutdown::LONGEST_WORK),
+        stop_timeout: Some(shutdown::STOP_TIMEOUT),
     };
     ensure!(systemd.keep_running(&daemon)?, "it has ended (see `journalctl -u {UNIT}`)");
     Ok(())

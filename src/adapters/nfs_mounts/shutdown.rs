@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle, sleep};
 use std::time::{Duration, Instant};
@@ -11,10 +12,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
+use rustix::fs::{Mode, OFlags};
 use rustix::mount::{UnmountFlags, unmount};
 use sd_notify::NotifyState;
 
-use super::{NfsMount, is_nfs, kubelet, statistics};
+use super::{NfsMount, Statistics, is_nfs, kubelet, statistics};
 use crate::adapters::fstab;
 use crate::adapters::systemd::{Systemd, notify};
 use crate::host::mounts::{self, MountInfo};
@@ -22,15 +24,17 @@ use crate::host::{Host, files, process};
 use crate::stop::Stop;
 
 pub const NAME: &str = "nfsprep-unmount";
+/// systemd gives this process up after so long without a word from it.
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a pod has between SIGTERM and SIGKILL.
 const TIME_TO_END: Duration = Duration::from_secs(8);
 /// A mount whose server has answered nothing for this long is forced off.
 const LONGEST_SILENCE: Duration = Duration::from_secs(12);
-/// After this, systemd ends this process, even if a server is still taking data.
-pub const LONGEST_WORK: Duration = Duration::from_secs(600);
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// A request that is aborted may be followed by another.
-const TRIES_TO_FORCE: usize = 10;
+/// A request that is aborted may be followed by another, so they are aborted for up to this long.
+const TIME_TO_FORCE: Duration = Duration::from_secs(8);
+/// For the last unmounts, which say goodbye to their servers.
+const TIME_TO_UNMOUNT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn run() -> Result<()> {
     nix::sys::prctl::set_name(&CString::new(NAME)?)?;
@@ -43,24 +47,30 @@ pub fn run() -> Result<()> {
         return Ok(());
     }
     let listed = fstab::mount_points(&files::read_if_present(host, "/etc/fstab")?.unwrap_or_default(), |_| true);
-    let by_device = only_of_pods(super::list(host)?, &listed);
-    let (started, devices) = (Instant::now(), by_device.keys().cloned().collect());
-    let file_systems = Vec::from_iter(by_device.into_values().map(FileSystem::new));
+    let mut file_systems = Vec::from_iter(only_of_pods(super::list(host)?, &listed).into_values().map(FileSystem::new));
     // What has been written so far is on its way while the pods end.
-    file_systems.iter().for_each(|it| drop(it.start(false)));
-    signal_the_users(host, &devices, Some(Signal::SIGTERM))?;
-    while started.elapsed() < TIME_TO_END && signal_the_users(host, &devices, None)? {
-        sleep(POLL_INTERVAL);
-    }
-    signal_the_users(host, &devices, Some(Signal::SIGKILL))?;
+    file_systems.iter_mut().for_each(FileSystem::write_out);
+    signal_the_users(host, &mut file_systems, Signal::SIGTERM)?;
+    wait_until(TIME_TO_END, || !file_systems.iter().any(FileSystem::has_users));
+    signal_the_users(host, &mut file_systems, Signal::SIGKILL)?;
+    file_systems.iter_mut().for_each(FileSystem::write_out);
 
-    let mut under_way = Vec::from_iter(file_systems.into_iter().map(|it| (it.start(true), it)));
-    while !under_way.is_empty() {
+    let mut unmounts = Vec::new();
+    while !file_systems.is_empty() {
+        notify::send(&[NotifyState::ExtendTimeoutUsec(STOP_TIMEOUT.as_micros() as u32)]);
         sleep(POLL_INTERVAL);
         let all = statistics::read(host)?;
-        under_way.retain_mut(|(work, file_system)| !file_system.is_dealt_with(work, &all));
+        unmounts.extend(file_systems.extract_if(.., |it| it.is_ready_to_go(&all)).map(FileSystem::unmount));
     }
+    wait_until(TIME_TO_UNMOUNT, || unmounts.iter().all(JoinHandle::is_finished));
     Ok(())
+}
+
+fn wait_until(longest: Duration, is_done: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !is_done() && started.elapsed() < longest {
+        sleep(POLL_INTERVAL);
+    }
 }
 
 /// The mounts of each file system that only pods use. Mounts of one export may be one file system, which is forced off as a
@@ -68,81 +78,103 @@ pub fn run() -> Result<()> {
 fn only_of_pods(all: Vec<NfsMount>, in_fstab: &[PathBuf]) -> BTreeMap<String, Vec<NfsMount>> {
     let mut by_device = BTreeMap::<_, Vec<_>>::new();
     all.into_iter().for_each(|mount| by_device.entry(mount.info.majmin.clone()).or_default().push(mount));
-    by_device
-        .retain(|_, mounts| mounts.iter().all(|it| it.is_kubelet_managed && !in_fstab.contains(&it.info.mount_point)));
+    by_device.retain(|_, mounts| mounts.iter().all(|it| it.is_kubelet_managed && !in_fstab.contains(&it.info.mount_point)));
     by_device
 }
 
-/// Signals each process of a pod that has one of these file systems as a volume, and says whether there is one. A pod that only
-/// sees the kubelet's folder, as a CSI driver does, may be what the server's disk depends on.
-fn signal_the_users(host: &Host, devices: &HashSet<String>, signal: Option<Signal>) -> Result<bool> {
-    let is_a_volume =
-        |it: &MountInfo| devices.contains(&it.majmin) && !kubelet::is_in_the_kubelets_folder(&it.mount_point);
-    let mut has_users = false;
+/// Signals each process of a pod that has one of these file systems as a volume. A pod that only sees the kubelet's folder, as
+/// a CSI driver does, may be what the server's disk depends on.
+fn signal_the_users(host: &Host, file_systems: &mut [FileSystem], signal: Signal) -> Result<()> {
     for process in process::all(host)? {
-        let is_in_a_pod = process.read(host, "cgroup").is_ok_and(|groups| groups.contains("kubepods"));
-        if is_in_a_pod && mounts::of_process(host, &process, is_nfs).is_ok_and(|own| own.iter().any(is_a_volume)) {
-            has_users |= kill(Pid::from_raw(process.pid), signal).is_ok();
+        if !process.read(host, "cgroup").is_ok_and(|groups| groups.contains("kubepods")) {
+            continue;
+        }
+        let own = mounts::of_process(host, &process, is_nfs).unwrap_or_default();
+        let is_a_volume = |mount: &&MountInfo| !kubelet::is_in_the_kubelets_folder(&mount.mount_point);
+        let devices = HashSet::<_>::from_iter(own.iter().filter(is_a_volume).map(|mount| &mount.majmin));
+        for file_system in file_systems.iter_mut().filter(|it| devices.contains(&it.mounts[0].info.majmin)) {
+            file_system.users.insert(process.pid);
+            kill(Pid::from_raw(process.pid), signal).ok();
         }
     }
-    Ok(has_users)
+    Ok(())
 }
 
 struct FileSystem {
     mounts: Vec<NfsMount>,
+    /// Whoever lets go of a file system last waits for its server, and a process that is ending cannot be killed out of that.
+    /// So this one keeps hold of it until the pods have ended.
+    hold: Option<OwnedFd>,
+    users: HashSet<i32>,
+    /// Each may never end.
+    writers: Vec<JoinHandle<()>>,
     answers: u64,
     last_answer: Instant,
+    forced_since: Option<Instant>,
 }
 
-fn answers(statistics: &statistics::Statistics) -> u64 {
+fn answers(statistics: &Statistics) -> u64 {
     statistics.requests.saturating_sub(statistics.keep_alives)
 }
 
 impl FileSystem {
     fn new(mounts: Vec<NfsMount>) -> Self {
-        Self { answers: answers(&mounts[0].statistics), last_answer: Instant::now(), mounts }
+        Self {
+            hold: rustix::fs::open(mounts[0].point(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok(),
+            users: HashSet::new(),
+            writers: Vec::new(),
+            answers: answers(&mounts[0].statistics),
+            last_answer: Instant::now(),
+            forced_since: None,
+            mounts,
+        }
     }
 
-    fn points(&self) -> Vec<PathBuf> {
-        self.mounts.iter().rev().map(|mount| mount.point().to_owned()).collect()
+    fn shown(&self) -> String {
+        format!("{} ({})", self.mounts[0].point().display(), self.mounts[0].source())
     }
 
-    /// Writes it out, on a thread that may never end.
-    fn start(&self, then_unmounts: bool) -> JoinHandle<()> {
-        let (top, points) = (self.mounts[0].point().to_owned(), self.points());
-        thread::spawn(move || {
-            if let Err(error) = File::open(&top).and_then(|top| Ok(rustix::fs::syncfs(top)?))
-                && then_unmounts
-            {
-                tracing::warn!("cannot write out {}: {error}", top.display());
+    fn has_users(&self) -> bool {
+        let state = |pid: &i32| procfs::process::Process::new(*pid).and_then(|process| process.stat()).map(|it| it.state);
+        self.users.iter().any(|pid| state(pid).is_ok_and(|state| state != 'Z'))
+    }
+
+    fn write_out(&mut self) {
+        let (top, shown) = (self.mounts[0].point().to_owned(), self.shown());
+        self.writers.push(thread::spawn(move || {
+            if let Err(error) = File::open(top).and_then(|top| Ok(rustix::fs::syncfs(top)?)) {
+                tracing::warn!("cannot write out {shown}: {error}");
             }
-            points.iter().filter(|_| then_unmounts).for_each(|point| _ = unmount(point, UnmountFlags::DETACH));
-        })
+        }));
     }
 
-    fn is_dealt_with(&mut self, work: &JoinHandle<()>, all: &HashMap<PathBuf, statistics::Statistics>) -> bool {
-        let shown = format!("{} ({})", self.mounts[0].point().display(), self.mounts[0].source());
-        if work.is_finished() {
-            tracing::info!("unmounted {shown}");
+    /// Aborts its requests if its server is silent.
+    fn is_ready_to_go(&mut self, all: &HashMap<PathBuf, Statistics>) -> bool {
+        if self.writers.iter().all(JoinHandle::is_finished) && !self.has_users() {
             return true;
         }
         if let Some(now) = all.get(self.mounts[0].point()).map(answers).filter(|now| *now != self.answers) {
             (self.answers, self.last_answer) = (now, Instant::now());
         }
-        if self.last_answer.elapsed() < LONGEST_SILENCE {
-            return false;
+        if self.forced_since.is_none() && self.last_answer.elapsed() >= LONGEST_SILENCE {
+            tracing::warn!("forcing off {}, since its server is silent. What was not written yet is lost", self.shown());
+            self.forced_since = Some(Instant::now());
         }
-        tracing::warn!("forcing off {shown}, since its server is silent. What was not written yet is lost");
-        for _ in 0..TRIES_TO_FORCE {
-            let (top, forced) = (self.mounts[0].point().to_owned(), UnmountFlags::FORCE);
-            // The last unmount may wait for the server too.
-            thread::spawn(move || unmount(&top, forced));
-            sleep(POLL_INTERVAL / 4);
+        let Some(since) = self.forced_since else { return false };
+        // It is busy, so this does no more than abort them.
+        unmount(self.mounts[0].point(), UnmountFlags::FORCE).ok();
+        since.elapsed() >= TIME_TO_FORCE
+    }
+
+    /// The thread may wait for the server. The end of this process gets it out of that.
+    fn unmount(self) -> JoinHandle<()> {
+        if self.forced_since.is_none() {
+            tracing::info!("unmounted {}", self.shown());
         }
-        let points = self.points();
-        thread::spawn(move || points.iter().for_each(|it| _ = unmount(it, UnmountFlags::FORCE | UnmountFlags::DETACH)));
-        sleep(POLL_INTERVAL);
-        true
+        thread::spawn(move || {
+            self.mounts.iter().rev().for_each(|mount| _ = unmount(mount.point(), UnmountFlags::DETACH));
+            drop(self.hold);
+        })
     }
 }
 

@@ -232,6 +232,21 @@ impl Guest {
         String::from_utf8_lossy(&must(fs::read(self.machine.path("console")))).into_owned()
     }
 
+    /// The same, but it then boots again, and takes scripts after [`Self::reconnect`].
+    #[track_caller]
+    pub fn shut_down_to_reboot(&self) -> String {
+        self.sh("kill -RTMIN+20 1; systemd-run -q --on-active=1 --timer-property=AccuracySec=1s systemctl reboot").ok();
+        let started = Instant::now();
+        loop {
+            let console = String::from_utf8_lossy(&must(fs::read(self.machine.path("console")))).into_owned();
+            if console.contains("reboot: Restarting system") {
+                return console;
+            }
+            assert!(started.elapsed() < WAIT_DEADLINE, "it does not end\n{console}");
+            sleep(Duration::from_millis(200));
+        }
+    }
+
     /// Boots again without what the guest had not yet written to its disk.
     #[track_caller]
     pub fn power_cut(&mut self) {

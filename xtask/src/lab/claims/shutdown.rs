@@ -55,14 +55,13 @@ impl<'a> SingleNode<'a> {
     pub fn shut_down(&self) -> (f64, String) {
         self.cluster.forget_node(1);
         let started = Instant::now();
-        let console = self.node.shut_down();
+        let console = self.node.shut_down_to_reboot();
         (started.elapsed().as_secs_f64(), console)
     }
 
     /// Does for the node what its own start-up would.
     #[track_caller]
     pub fn boot(&mut self) {
-        self.node.power_on();
         self.node.reconnect();
         self.node.take_its_address(1);
         self.node.sh("mount -o loop disk.img /srv/disk").ok();
