@@ -78,7 +78,8 @@ fn wait_until(longest: Duration, is_done: impl Fn() -> bool) {
 fn only_of_pods(all: Vec<NfsMount>, in_fstab: &[PathBuf]) -> BTreeMap<String, Vec<NfsMount>> {
     let mut by_device = BTreeMap::<_, Vec<_>>::new();
     all.into_iter().for_each(|mount| by_device.entry(mount.info.majmin.clone()).or_default().push(mount));
-    by_device.retain(|_, mounts| mounts.iter().all(|it| it.is_kubelet_managed && !in_fstab.contains(&it.info.mount_point)));
+    by_device
+        .retain(|_, mounts| mounts.iter().all(|it| it.is_kubelet_managed && !in_fstab.contains(&it.info.mount_point)));
     by_device
 }
 
@@ -135,7 +136,8 @@ impl FileSystem {
     }
 
     fn has_users(&self) -> bool {
-        let state = |pid: &i32| procfs::process::Process::new(*pid).and_then(|process| process.stat()).map(|it| it.state);
+        let state =
+            |pid: &i32| procfs::process::Process::new(*pid).and_then(|process| process.stat()).map(|it| it.state);
         self.users.iter().any(|pid| state(pid).is_ok_and(|state| state != 'Z'))
     }
 
@@ -157,7 +159,10 @@ impl FileSystem {
             (self.answers, self.last_answer) = (now, Instant::now());
         }
         if self.forced_since.is_none() && self.last_answer.elapsed() >= LONGEST_SILENCE {
-            tracing::warn!("forcing off {}, since its server is silent. What was not written yet is lost", self.shown());
+            tracing::warn!(
+                "forcing off {}, since its server is silent. What was not written yet is lost",
+                self.shown()
+            );
             self.forced_since = Some(Instant::now());
         }
         let Some(since) = self.forced_since else { return false };
