@@ -22,7 +22,8 @@ fn a_node_gets_the_client_and_the_server_and_is_given_back() {
     cluster.sh(&client).ok().prints("successfully rolled out");
     cluster.sh(&doctor).ok();
     guest.wait_until("grep 'node1: ' /var/log/containers/node-debugger-*").prints("no problem");
-    cluster.sh(&netboot).ok();
+    cluster.sh(&format!("kubectl -n {NAMESPACE} delete configmap nfs-exports")).ok();
+    cluster.sh(&netboot.replace("192.168.1.0/24", "*")).ok();
     wait_for_daemonset(&cluster, NAMESPACE, "nfs");
     assert_serves(&guest);
     remove("kubectl delete -k manifests/pi-netboot-serve");
