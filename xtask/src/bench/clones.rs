@@ -7,9 +7,13 @@ use xtask::lab::{FileSystem, Guest, Image, PrivateNas, Writer, claim, on_the_cli
 
 use super::targets::Targets;
 
-const WRITERS: &str = "for number in {1..64}; do
-    (exec 3>/mnt/source/$number; while printf %4096s >&3; do sync /mnt/source/$number; sleep 1; done) >/dev/null 2>&1 &
-  done";
+/// They are threads, since starting programs would take all of the emulated processor.
+const WRITERS: &str = "python3 -c 'import os, threading, time
+def write(name):
+    file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_SYNC); time.sleep(hash(name) % 100 / 100)
+    while os.write(file, bytes(4096)): time.sleep(1)
+for number in range(64): threading.Thread(target=write, args=[f\"/mnt/source/{number}\"]).start()' >/dev/null 2>&1 &
+    until [ $(find /mnt/source -size +0 -type f | wc -l) = 65 ]; do sleep 2; done";
 
 pub fn measure(binary: &Path, targets: &mut Targets) {
     for file_system in [FileSystem::Xfs, FileSystem::Ext4] {
