@@ -16,7 +16,7 @@ fn nothing_is_left_over(nas: &Nas) {
         .sh("cd /srv/volumes; ls .nfsprep | grep -vx trash; find . -mindepth 1 -maxdepth 1 ! -name .nfsprep ! -perm 777
              jq -r .stage .nfsprep/records/* | grep -vc trashed
              lsattr -p | awk '$1 != 0 { print $1 }' | sort -u | wc -l")
-        .is(&format!("records\n{count}\n{count}"));
+        .is(&format!("records\nreserve\n{count}\n{count}"));
 }
 
 /// For each crash point in turn: `prepare` gives `provision` work, and a script that says when that is done.
