@@ -122,7 +122,9 @@ impl Engine {
                 report.replace_if_failed(self.run(Mode::Check, earlier, false, deadline).await);
             }
         }
-        if let (Mode::Apply { .. }, Some(job)) = (mode, jobs.first())
+        if self.settings.is_applied_at_each_start {
+            report.unmark_what_ends_at_reboot();
+        } else if let (Mode::Apply { .. }, Some(job)) = (mode, jobs.first())
             && report.has_changes()
         {
             let is_volatile = self.on_host(job, deadline, |host, _| mounts::root_is_volatile(host)).await;

@@ -18,6 +18,7 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
         nfsd_mount: NfsdMount::Transient,
         lockd_port: None,
         nfs_versions: Some(VersionChoice::Keep),
+        is_applied_at_each_start: true,
         ..settings.clone()
     });
     if settings.serve.take_over {
@@ -29,8 +30,7 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
     if nfsd::may_have_threads(&Host::here(stop, settings.timeout)?)? {
         jobs.retain(|job| job.name != load_nfsd::JOB.name);
     }
-    let mut report = Engine::enter(&settings, &jobs, stop).await?.pass(Mode::Apply { dry_run: false }, &jobs).await;
-    report.say_nothing_of_reboots();
+    let report = Engine::enter(&settings, &jobs, stop).await?.pass(Mode::Apply { dry_run: false }, &jobs).await;
     for line in report.to_string().lines().filter(|line| !line.is_empty()) {
         tracing::info!("{}", anstream::adapter::strip_str(line));
     }

@@ -167,10 +167,8 @@ impl Report {
         }
     }
 
-    /// For a caller that applies again at each start, so that its user has nothing to do about a reboot.
-    pub fn say_nothing_of_reboots(&mut self) {
+    pub fn unmark_what_ends_at_reboot(&mut self) {
         self.jobs.iter_mut().flat_map(|job| &mut job.items).for_each(|item| item.ends_at_reboot = false);
-        self.notes.retain(|note| !note.contains("end at reboot"));
     }
 
     pub fn note_what_ends_at_reboot(&mut self, root_is_volatile: bool, persist: bool) {

@@ -19,7 +19,8 @@ pub use self::extras::{Assignment, ExtraSettings, Wanted};
 pub use self::in_force::InForce;
 pub use self::provision::{ProvisionFlags, ProvisionSettings};
 pub use self::serve::{MAX_THREADS, ServeSettings};
-pub use self::versions::{DEFAULT_VERSIONS, VersionChoice};
+use self::versions::DEFAULT_VERSIONS;
+pub use self::versions::VersionChoice;
 use crate::adapters::nfsd::{USUAL_STATE_DIR, Versions};
 
 #[derive(Clone, Debug, Args)]
@@ -36,7 +37,7 @@ pub struct Settings {
     pub inotify_watches: u32,
 
     /// The versions to serve: the kernel's form, or a list of what is on, such as 3 or 3,4.1,4.2; or keep, to
-    /// leave them alone [default: 3; under serve, 3,4]
+    /// leave them alone [default: 3; for the host's own server, keep; under serve, 3,4]
     #[arg(long, global = true, env = "NFSPREP_NFS_VERSIONS", value_name = "VERSIONS", allow_hyphen_values = true)]
     pub nfs_versions: Option<VersionChoice>,
 
@@ -143,21 +144,20 @@ pub struct Settings {
     /// Set where `listen` comes from the configuration file, which both `serve` and `watch` may read.
     #[arg(skip)]
     pub listen_may_be_shared: bool,
+
+    /// Set under `serve --prepare`, whose user has nothing to do about what a reboot ends.
+    #[arg(skip)]
+    pub is_applied_at_each_start: bool,
 }
 
 impl Settings {
-    /// The NFS versions to set, or `None` to leave them alone.
-    pub fn versions_to_set(&self) -> Option<Versions> {
-        self.versions_to_set_beside(false)
-    }
-
-    /// Like [`Self::versions_to_set`], but the jobs' default is not applied over a running `nfsprep serve`, which has
-    /// its own.
-    pub fn versions_to_set_beside(&self, our_own_server: bool) -> Option<Versions> {
+    /// The NFS versions to set, or `None` to leave them alone. `nfsprep serve` and the host's own server have a
+    /// configuration of their own, so the jobs' default would cut off clients that it admits.
+    pub fn versions_to_set(&self, server_chooses_its_own: bool) -> Option<Versions> {
         match self.nfs_versions {
             Some(VersionChoice::Set(versions)) => Some(versions),
             Some(VersionChoice::Keep) => None,
-            None => (!our_own_server).then_some(DEFAULT_VERSIONS),
+            None => (!server_chooses_its_own).then_some(DEFAULT_VERSIONS),
         }
     }
 }

@@ -33,7 +33,7 @@ fn persist_survives_a_reboot_with_lockd_on_its_port() {
     guest.put("/etc/sysctl.d/99-small.conf", "fs.inotify.max_user_watches = 100\n");
     guest.put("/etc/modprobe.d/zz.conf", "options lockd nlm_udpport=999\n");
     guest.put("/etc/nfs.conf.d/zz.conf", "[nfsd]\nvers4=y\nvers4.1=y\n");
-    let overridden = guest.nfsprep("apply host-server --persist --lockd-port 4045").ok();
+    let overridden = guest.nfsprep("apply host-server --nfs-versions 3 --persist --lockd-port 4045").ok();
     for file in ["sysctl.d/99-small.conf", "modprobe.d/zz.conf", "nfs.conf.d/zz.conf"] {
         overridden.clone().prints(&format!("/etc/{file} overrides"));
     }
@@ -58,10 +58,14 @@ mod slow {
         let mut guest = Guest::start(Image::Debian12Nfs);
         guest.sh("apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -y -qq nfs-kernel-server >/dev/null").ok();
         guest.nfsprep("apply server").exits(1).prints("host-server");
-        guest.nfsprep("apply host-server --stop-orphans").exits(1).prints("must stop first");
+        guest.nfsprep("apply host-server --nfs-versions 3 --stop-orphans").exits(1).prints("must stop first");
         guest.sh("systemctl stop nfs-server").ok();
-        guest.nfsprep("apply host-server").ok().prints("from nfs.conf").prints("Add --persist to make the two agree");
-        guest.nfsprep("load-nfsd --persist").ok();
+        guest
+            .nfsprep("apply host-server --nfs-versions 3")
+            .ok()
+            .prints("from nfs.conf")
+            .prints("Add --persist to make the two agree");
+        guest.nfsprep("load-nfsd --nfs-versions 3 --persist").ok();
         guest.sh("systemctl start nfs-server; cat /proc/fs/nfsd/versions").is("+3 -4 -4.0 -4.1 -4.2");
         guest.nfsprep("check host-server --nfs-versions 3").ok().lacks("warning");
 

@@ -5,7 +5,6 @@ mod slow {
 
     use crate::node::{DEPENDENTS, PORT_111, RPCBIND, init_container, start_dependents};
 
-    const CUT_OFF: &str = "cuts off the host's own NFS server's clients of NFSv4.0, 4.1, 4.2";
     const MOUNT_V4: &str = "timeout 100 mount -t nfs -o vers=4.2,retry=0 10.0.2.15:/srv/share /mnt";
 
     fn with_a_stock_server(image: Image) -> Guest {
@@ -18,24 +17,28 @@ mod slow {
     }
 
     #[test]
-    fn the_default_never_cuts_off_nfs4_in_silence_and_keep_leaves_it_on() {
+    fn the_default_leaves_the_hosts_server_its_versions() {
         let mut guest = with_a_stock_server(Image::Debian12Nfs);
         guest.sh(MOUNT_V4).ok();
-        for command in ["apply host-server --persist --dry-run", "apply host-server --persist", "doctor host-server"] {
-            guest.nfsprep(command).fails().prints(&format!("{CUT_OFF} (mounted now: 10.0.2.15)")).prints("keep");
+        for command in ["apply host-server --persist --dry-run", "apply host-server --persist", "load-nfsd --persist"] {
+            guest.nfsprep(command).ok().lacks("versions");
         }
-        guest.sh("umount /mnt; systemctl stop nfs-server").ok();
-        guest.nfsprep("apply host-server --persist").ok().prints(CUT_OFF).lacks("transient");
-        guest.sh(&format!("systemctl start nfs-server; {MOUNT_V4}")).fails().prints("not supported");
-        guest.nfsprep("check host-server").ok().prints(CUT_OFF);
-        guest.nfsprep("doctor host-server").prints(CUT_OFF).prints("--nfs-versions keep --persist");
-        guest.nfsprep("check host-server --nfs-versions 3").ok().lacks("warning");
+        guest.nfsprep("doctor host-server").ok().prints("left to the server");
+        // The role is enough, while that server is neither running nor enabled.
+        guest.sh("umount /mnt; systemctl disable --now nfs-server").ok();
+        guest.nfsprep("apply host-server --persist").ok().lacks("versions").lacks("transient");
+        guest
+            .sh(&format!("systemctl enable --now nfs-server; {MOUNT_V4}; umount /mnt; systemctl stop nfs-server"))
+            .ok();
 
-        guest.nfsprep("apply host-server --nfs-versions keep").ok().prints("Add --persist to remove it");
-        guest.nfsprep("apply host-server --nfs-versions keep --persist").ok().lacks("warning");
+        // Release 0.1.0 left this by default.
+        guest.nfsprep("apply host-server --nfs-versions 3 --persist").ok();
+        guest.sh(&format!("systemctl start nfs-server; {MOUNT_V4}")).fails().prints("not supported");
+        guest.nfsprep("check host-server --nfs-versions 3").ok().lacks("warning");
+        guest.nfsprep("apply host-server").ok().prints("Add --persist to remove it");
+        guest.nfsprep("apply host-server --persist").ok().lacks("warning");
         guest.reboot();
         guest.sh(&format!("{MOUNT_V4}; umount /mnt")).ok();
-        guest.nfsprep("doctor host-server --nfs-versions keep").ok().lacks("cuts off").prints("left to the server");
 
         // nfsprep reads nfs.conf as rpc.nfsd does.
         guest.put("/etc/Site/versions", "vers3 = n\nvers4.1 = n\n");

@@ -127,7 +127,8 @@ pub fn gather(host: &Host, settings: &Settings, is_for_the_hosts_server: bool) -
         other_daemons: if has_owner { other_daemons::find(host)? } else { Vec::new() },
         nfsd_is_mounted_on_host: nfsd::is_mounted_on_host(host)?,
         last_unmount: LastUnmount::of_kernel(host)?,
-        wanted_versions: settings.versions_to_set_beside(has_owner),
+        wanted_versions: settings
+            .versions_to_set(has_owner || is_for_the_hosts_server || host_server::is_in_use(host)?),
         survey,
         ports,
         threads,

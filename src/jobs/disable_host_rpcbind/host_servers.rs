@@ -22,7 +22,7 @@ pub fn refuse_if_in_use(systemd: &Systemd, servers: &[Unit]) -> Result<()> {
         if let Some(state) = systemd.active_or_enabled(server)? {
             bail!(Problem::new(
                 format!("the host's own NFS server ({}) is {state}, and needs the host's rpcbind", server.name),
-                "Use the role host-server with `--nfs-versions keep`, which keeps it as it is, or disable that server. \
+                "Use the role host-server, which keeps it as it is, or disable that server. \
                  --force masks rpcbind all the same.",
             ));
         }

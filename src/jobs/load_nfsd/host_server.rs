@@ -1,57 +1,34 @@
 //! The host's own NFS server sets the versions again each time it starts, from its configuration.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
 
 use crate::adapters::nfsd::nfs_conf::{self, NfsConf};
-use crate::adapters::nfsd::{self, Control, MOUNT_POINT, Versions, host_server};
-use crate::engine::Plan;
+use crate::adapters::nfsd::{self, Versions, host_server};
+use crate::engine::{Plan, Step};
 use crate::host::Host;
 use crate::resources::drop_in::{self, DropIn};
 use crate::resources::words::ABSENT;
-use crate::settings::{DEFAULT_VERSIONS, Settings};
+use crate::settings::Settings;
 
 const DROP_IN: &str = "/etc/nfs.conf.d/nfsprep.conf";
-const CLIENTS_SHOWN: usize = 10;
 
-/// Warns if the default of `--nfs-versions`, which the user did not choose, turns off a version that the host's own
-/// server offers.
-pub fn warn_of_clients_cut_off(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    if settings.nfs_versions.is_some() || !host_server::is_in_use(host)? {
-        return Ok(());
-    }
-    let without_drop_in = NfsConf::read_assuming(host, Some((Path::new(DROP_IN), "")))?;
-    let lost = without_drop_in.versions().without(DEFAULT_VERSIONS);
-    if lost == Versions::NONE {
-        return Ok(());
-    }
-    let nfsd = Control::at(host, Path::new(MOUNT_POINT))?;
-    let clients = nfsd.map_or(Ok(Vec::new()), |nfsd| nfsd::clients::v4_clients(host, &nfsd))?;
-    let addresses = BTreeSet::from_iter(clients.iter().map(|client| client.address.ip()));
-    let mut mounted = Vec::from_iter(addresses.iter().map(ToString::to_string));
-    if mounted.len() > CLIENTS_SHOWN {
-        let more = mounted.split_off(CLIENTS_SHOWN).len();
-        mounted.push(format!("{more} more"));
-    }
-    let mounted = if mounted.is_empty() { String::new() } else { format!(" (mounted now: {})", mounted.join(", ")) };
-    let persist = if drop_in::ours(host, DROP_IN)?.is_some() { " --persist" } else { "" };
-    plan.warn(
-        format!(
-            "--nfs-versions was not given, and its default is NFSv3 alone, which cuts off the host's own NFS server's \
-             clients of NFSv{}{mounted}",
-            lost.list()
-        ),
-        format!(
-            "Apply with `--nfs-versions keep{persist}` to leave them on, or give `--nfs-versions 3` if that is meant."
-        ),
-    );
-    Ok(())
+/// Whether the kernel's server is the host's own, or is meant to be.
+pub fn is_the_server(host: &Host, is_for_the_hosts_server: bool) -> Result<bool> {
+    Ok(is_for_the_hosts_server || host_server::is_in_use(host)?)
 }
 
-pub fn persist_versions(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    let Some(wanted) = settings.versions_to_set() else { return leave_versions(host, settings, plan) };
+pub fn persist_versions(is_for_the_hosts_server: bool) -> impl Step {
+    move |host: &Host, settings: &Settings, plan: &mut Plan| match settings
+        .versions_to_set(is_the_server(host, is_for_the_hosts_server)?)
+    {
+        Some(wanted) => set_versions(host, settings, wanted, plan),
+        None => leave_versions(host, settings, plan),
+    }
+}
+
+fn set_versions(host: &Host, settings: &Settings, wanted: Versions, plan: &mut Plan) -> Result<()> {
     if !settings.persist && !host_server::is_installed(host)? {
         return Ok(());
     }
@@ -85,7 +62,7 @@ fn leave_versions(host: &Host, settings: &Settings, plan: &mut Plan) -> Result<(
         Some(text) if settings.persist => plan.want(DropIn { path: DROP_IN.into() }, text, ABSENT),
         Some(_) => plan.warn(
             format!("{DROP_IN} is left from an earlier run, and still sets the versions of the host's own NFS server"),
-            "Add --persist to remove it.",
+            "Add --persist to remove it, or name its versions with --nfs-versions to keep it.",
         ),
         None => {}
     }

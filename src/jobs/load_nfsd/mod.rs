@@ -31,7 +31,6 @@ pub static JOB: Recipe = Recipe {
         checks: Some(if asked.is_for_the_hosts_server { examinations::HOST_SERVER } else { examinations::SERVER }),
         ..job
             .step(module::loaded(&modules::NAMES))
-            .step(host_server::warn_of_clients_cut_off)
             .step(server::step(
                 asked.is_for_the_hosts_server,
                 (asked.settings.nfsd_mount == NfsdMount::Hold).then(|| Hold::new(asked.settings)),
@@ -39,7 +38,7 @@ pub static JOB: Recipe = Recipe {
             .step(lockd::pin)
             .step(server::prepare_state_folder)
             .step(module::loaded_at_boot(modules::DROP_IN, &modules::NAMES))
-            .step(host_server::persist_versions)
+            .step(host_server::persist_versions(asked.is_for_the_hosts_server))
             .step(lockd::persist)
     },
 };

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::hold::Hold;
-use super::{lockd, orphans};
+use super::{host_server, lockd, orphans};
 use crate::adapters::nfsd::orphans::{confirm, confirm_under_successor, only_mountd_registered, registrations};
 use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions};
 use crate::engine::{Plan, Step};
@@ -37,7 +37,7 @@ pub fn step(is_for_the_hosts_server: bool, hold: Option<Hold>) -> impl Step {
     move |host: &Host, settings: &Settings, plan: &mut Plan| {
         let Some(seen) = observe(host, settings, hold.as_ref(), plan)? else { return Ok(()) };
         plan_mount(seen, settings, is_for_the_hosts_server, plan);
-        plan_versions(seen, settings, plan)
+        plan_versions(seen, settings, host_server::is_the_server(host, is_for_the_hosts_server)?, plan)
     }
 }
 
@@ -124,8 +124,8 @@ fn plan_mount(seen: Seen, settings: &Settings, is_for_the_hosts_server: bool, pl
     }
 }
 
-fn plan_versions(seen: Seen, settings: &Settings, plan: &mut Plan) -> Result<()> {
-    let Some(wanted) = settings.versions_to_set_beside(seen.has_owner) else { return Ok(()) };
+fn plan_versions(seen: Seen, settings: &Settings, is_the_hosts_server: bool, plan: &mut Plan) -> Result<()> {
+    let Some(wanted) = settings.versions_to_set(seen.has_owner || is_the_hosts_server) else { return Ok(()) };
     match (seen.versions, seen.server) {
         (None, Server::Serving) => bail!(Problem::new(
             "cannot tell nfsd's versions: a server runs without any nfsd mount, and removing a short-lived one would stop it",
@@ -152,7 +152,7 @@ mod tests {
         let seen = Seen { server, mounted_on_host, versions: versions.parse().ok(), has_owner: false };
         let settings = Settings::with(&["--nfsd-mount", mode]);
         plan_mount(seen, &settings, false, &mut plan);
-        plan_versions(seen, &settings, &mut plan).map(|()| plan.describe_changes())
+        plan_versions(seen, &settings, false, &mut plan).map(|()| plan.describe_changes())
     }
 
     #[test]
@@ -174,17 +174,19 @@ mod tests {
     }
 
     #[test]
-    fn the_versions_are_left_when_that_is_asked_and_by_default_to_our_own_server() {
-        for (flags, has_owner, is_ready) in
-            [(&["--nfs-versions=KEEP"][..], false, true), (&[], true, true), (&["--nfs-versions=3"], true, false)]
-        {
+    fn the_versions_are_left_when_that_is_asked_and_by_default_to_our_server_or_the_hosts() {
+        for (flags, has_owner, is_the_hosts, is_ready) in [
+            (&["--nfs-versions=KEEP"][..], false, false, true),
+            (&[], true, false, true),
+            (&[], false, true, true),
+            (&[], false, false, false),
+            (&["--nfs-versions=3"], true, false, false),
+            (&["--nfs-versions=3"], false, true, false),
+        ] {
             let seen =
                 Seen { server: Server::Serving, mounted_on_host: false, versions: "3,4".parse().ok(), has_owner };
-            assert_eq!(
-                plan_versions(seen, &Settings::with(flags), &mut Plan::default()).is_ok(),
-                is_ready,
-                "{flags:?}"
-            );
+            let planned = plan_versions(seen, &Settings::with(flags), is_the_hosts, &mut Plan::default());
+            assert_eq!(planned.is_ok(), is_ready, "{flags:?} {has_owner} {is_the_hosts}");
         }
     }
 

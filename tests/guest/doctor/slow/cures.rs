@@ -48,7 +48,7 @@ fn the_cures_of_a_pods_node_work() {
 #[test]
 fn the_cures_of_a_client_and_of_a_hosts_own_server_work() {
     let guest = &Guest::start(Image::Debian12);
-    let asked = "host-server --nfs-versions keep";
+    let asked = "host-server";
     let round_trip = |version| {
         guest.sh(&format!("mount -o vers={version} 127.0.0.1:/srv/share /mnt; flock /mnt/file true; umount /mnt")).ok();
     };
