@@ -148,7 +148,8 @@ gate:
     host: ""
     port: 6443
 
-# /metrics, /healthz and /readyz, without authentication, on a port of each node.
+# /metrics, /healthz and /readyz, without authentication, on a port of each node. Those of the server for claims
+# show every claim's name and size to any pod that can reach it.
 metrics:
   enabled: false
   address: 0.0.0.0

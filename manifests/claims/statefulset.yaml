@@ -85,6 +85,9 @@ spec:
           command: [/nfsprep]
           # The kubelet sets this variable to the Service's address. Nodes cannot look a Service's name up.
           args: [provision, /volumes, --private, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
+          env:
+            # Every pod can reach that port, so it shows no tenant's claims until you set this to "false".
+            - {name: NFSPREP_NO_CLAIM_METRICS, value: "true"}
           ports:
             - {name: metrics, containerPort: 12052}
           volumeMounts:

@@ -24,18 +24,14 @@ const SERVE_EXAMPLE: &str = "serve /srv/data --allow 192.168.1.0/24 --prepare";
 fn examples(command: &str) -> Vec<String> {
     let examples: &[&str] = match command {
         "nfsprep" => &[SERVE_EXAMPLE, "apply client", "doctor --mount /mnt/data"],
-        "apply" => &[
-            "apply --dry-run longhorn",
-            "apply host-server --nfs-versions keep --persist",
-            "apply server --nfsd-mount transient",
-        ],
+        "apply" => &["apply --dry-run longhorn", "apply host-server --persist", "apply server --nfsd-mount transient"],
         "check" => &["check", "check client --output json"],
         "status" => &["status", "status --output json"],
         "revert" => &["revert --dry-run", "revert extras"],
         "watch" => &["watch client --listen 127.0.0.1:12049", "watch server --nfsd-mount hold --nfs-versions keep"],
         "serve" => &[
             SERVE_EXAMPLE,
-            "serve --dry-run --exports-file /etc/exports --exports-file /etc/exports.d",
+            "serve --dry-run --exports-file /etc/nfsprep/exports",
             "serve / --export-root /srv/pi --allow 192.168.1.0/24 --options no_root_squash",
         ],
         "health" => &["health", "health --any", "health --live"],
@@ -80,7 +76,7 @@ fn settings_of(command: &str) -> Vec<String> {
         "health" | "exports" | "clients" => return vec!["output".to_owned()],
         "serve" => of_serve.iter().map(String::as_str).chain(["output"]).collect(),
         "hold" | "ensure-unused" => Vec::new(),
-        "provision" => vec!["private", "provisioner", "listen"],
+        "provision" => vec!["private", "provisioner", "listen", "no-claim-metrics"],
         "volumes" => vec!["output"],
         "status" => [&PASS_SETTINGS[..], &["host-root"]].concat(),
         "revert" => [&PASS_SETTINGS[..], &["host-root", "node-name"]].concat(),

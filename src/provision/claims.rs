@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::context::Context;
 use super::events::Event;
-use super::objects::{Claim, Class, PROVISIONED_BY, SIZE_LIMIT, Volume};
+use super::new_volume::NewVolume;
+use super::objects::{Claim, Class, SIZE_LIMIT, Volume};
 use super::{mountable, order, origin, quantity};
 use crate::adapters::volumes::private::{CloneProgress, Store};
 use crate::adapters::volumes::{ObservedVolume, Record};
@@ -39,46 +40,40 @@ pub async fn reconcile(claim: Arc<Claim>, context: Arc<Context>) -> Result<()> {
 async fn provision(claim: &Claim, class: &Class, context: &Context) -> Result<()> {
     let config = &context.shared.config;
     let order = order::of(claim, class, config.is_private)?;
-    let has_a_volume = |name: &str| context.volumes.get(&ObjectRef::new(name)).is_some();
-    if has_a_volume(&order.volume()) {
+    if context.has_volume(&order.volume()) {
         return Ok(());
     }
     mountable::ensure_nodes_know_the_name(&config.server)?;
     let (order, clone_of) = origin::settle(claim, order, context).await?;
     let name = order.volume();
-    if has_a_volume(&name) {
+    if context.has_volume(&name) {
         return Ok(());
     }
     let (record, enforcement) = context.with_volumes(move |volumes| volumes.make(&order, clone_of)).await?;
     for event in remarks(claim, class, &record, context).await? {
         context.send_event(claim, event).await;
     }
-    let (path, size) =
-        (config.path_of(&record.mounted_name()), &order::size_of(&record, &claim.spec.resources.requests.storage));
+    let size = &order::size_of(&record, &claim.spec.resources.requests.storage);
     let size_event = Event::about_the_size(&enforcement, size);
-    let volume = json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {"name": name, "annotations": {PROVISIONED_BY: config.provisioner, SIZE_LIMIT: size_event.reason}},
-        "spec": {
-            "accessModes": claim.spec.access_modes,
-            "capacity": {"storage": size},
-            "claimRef": {
-                "apiVersion": "v1", "kind": "PersistentVolumeClaim",
-                "namespace": claim.namespace(), "name": claim.name_any(), "uid": claim.uid(),
-            },
-            "storageClassName": class.name_any(),
-            "persistentVolumeReclaimPolicy": class.reclaim_policy,
-            "mountOptions": class.mount_options,
-            "nfs": {"server": config.server, "path": path},
-        },
-    });
+    let new = NewVolume {
+        record: &record,
+        claim_uid: claim.uid(),
+        size,
+        class: &class.name_any(),
+        access_modes: &claim.spec.access_modes,
+        reclaim_policy: &class.reclaim_policy,
+        mount_options: &class.mount_options,
+    };
+    let mut volume = new.to_json(config);
+    volume["metadata"]["annotations"][SIZE_LIMIT] = json!(size_event.reason);
     // Send the Event first, since the volume's annotation records that it has been sent.
     context.send_event(claim, size_event).await;
     if context.api.create_volume(&volume).await? {
         match record.private {
             Some(_) => tracing::info!("made {name}, for {}", record.label()),
-            None => tracing::info!("made {name}, at {}:{}", config.server, path.display()),
+            None => {
+                tracing::info!("made {name}, at {}:{}", config.server, config.path_of(&record.mounted_name()).display())
+            }
         }
     }
     Ok(())

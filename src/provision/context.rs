@@ -106,6 +106,11 @@ impl Context {
         self.claim(wanted).is_some()
     }
 
+    /// Whether there is a PersistentVolume of that name.
+    pub fn has_volume(&self, name: &str) -> bool {
+        self.volumes.get(&ObjectRef::new(name)).is_some()
+    }
+
     pub async fn send_event<K: Resource<DynamicType = ()>>(&self, object: &K, event: Event) {
         self.shared.events.send(&self.api, object, event).await;
     }

@@ -14,17 +14,23 @@ use crate::adapters::volumes::{Entry, Survey};
 
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(120);
 
-impl Answers for Receiver<Status> {
+#[derive(Clone)]
+pub struct Endpoints {
+    pub status: Receiver<Status>,
+    pub shows_each_claim: bool,
+}
+
+impl Answers for Endpoints {
     fn stuck(&self) -> Option<String> {
-        (self.borrow().heartbeat.elapsed() > HEARTBEAT_TIMEOUT).then(|| "provision".to_owned())
+        (self.status.borrow().heartbeat.elapsed() > HEARTBEAT_TIMEOUT).then(|| "provision".to_owned())
     }
 
     fn not_ready(&self) -> Option<String> {
-        self.borrow().obstacle().map(str::to_owned)
+        self.status.borrow().obstacle().map(str::to_owned)
     }
 
     fn metrics(&self) -> Result<String, fmt::Error> {
-        let (status, mut all) = (self.borrow(), registry());
+        let (status, mut all) = (self.status.borrow(), registry());
         let own = all.sub_registry_with_prefix("provision");
         gauge(own, "ready", "1 if a new claim would get its volume", status.obstacle().is_none().into());
         gauge(own, "orphaned_folders", "Folders that are kept and have no volume", status.orphans as i64);
@@ -44,7 +50,9 @@ impl Answers for Receiver<Status> {
             ] {
                 gauge(own, name, help, value.try_into().unwrap_or(i64::MAX));
             }
-            register_claims(all.sub_registry_with_prefix("claim"), survey);
+            if self.shows_each_claim {
+                register_claims(all.sub_registry_with_prefix("claim"), survey);
+            }
         }
         encode(&all)
     }

@@ -13,6 +13,7 @@ mod endpoints;
 mod events;
 mod in_use;
 mod mountable;
+mod new_volume;
 mod objects;
 mod order;
 mod origin;
@@ -33,6 +34,7 @@ use tokio::time::{sleep, timeout};
 
 pub use self::config::Config;
 use self::context::Shared;
+use self::endpoints::Endpoints;
 pub use self::in_use::ensure_unused;
 use self::status::Status;
 use crate::adapters::volumes::Survey;
@@ -55,7 +57,9 @@ pub async fn run(config: Config, settings: &Settings, stop: &Stop) -> Result<()>
     }
     let status = watch::Sender::new(Status::new());
     if let Some(address) = settings.listen {
-        http::start(address, status.subscribe(), settings.listen_may_be_shared)?;
+        let endpoints =
+            Endpoints { status: status.subscribe(), shows_each_claim: !settings.provision.no_claim_metrics };
+        http::start(address, endpoints, settings.listen_may_be_shared)?;
     }
     let shared = Arc::new(Shared::new(config, status));
     tokio::select! {

@@ -1,7 +1,6 @@
 //! Whether a node could mount what a new PersistentVolume would say. That cannot be edited later, so it is asked first.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -65,12 +64,8 @@ async fn ask_the_server(config: &Config, folder: &str, mount_options: &[String])
     let is_v3 = value(&["vers", "nfsvers"]).is_some_and(|(_, version)| version == "3");
     let port = value(&["port"]).and_then(|(_, port)| port.parse().ok()).unwrap_or(NFS_PORT);
     let (path, real_path) = (config.path_of(folder), config.folder.join(folder));
-    tokio::task::spawn_blocking(move || judge(&path, &real_path, is_v3, asker(address, port, is_v3))).await?
-}
-
-fn asker(address: IpAddr, port: u16, is_v3: bool) -> impl Fn(&Path) -> PathAnswer {
-    let ask = doctor::path_asker(address, port, is_v3);
-    move |path| ask(&path.to_string_lossy())
+    tokio::task::spawn_blocking(move || judge(&path, &real_path, is_v3, doctor::path_asker(address, port, is_v3)))
+        .await?
 }
 
 fn judge(path: &Path, real_path: &Path, is_v3: bool, ask: impl Fn(&Path) -> PathAnswer) -> Result<Option<String>> {

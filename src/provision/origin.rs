@@ -40,10 +40,6 @@ pub async fn settle(claim: &Claim, order: Order, context: &Context) -> Result<(O
     Ok((order, source))
 }
 
-fn has_a_volume(record: &Record, context: &Context) -> bool {
-    context.volumes.get(&ObjectRef::new(&record.order.volume())).is_some()
-}
-
 /// `earlier` has the oldest first.
 fn newest_without_a_volume<'a>(earlier: &'a [Arc<Record>], name: &str, context: &Context) -> Result<&'a Record> {
     // A volume that is on its way to the trash is newer than all that are there.
@@ -57,10 +53,12 @@ fn newest_without_a_volume<'a>(earlier: &'a [Arc<Record>], name: &str, context: 
         bail!("the volume {} of that claim is still being deleted, and is taken once it is", leaving.order.volume());
     }
     let is_free = |record: &&Arc<Record>| {
-        !has_a_volume(record, context)
+        !context.has_volume(&record.order.volume())
             && (record.is_published() || (record.is_trashed() && record.order.keep_deleted_seconds > 0))
     };
-    let retained = earlier.iter().rfind(|record| has_a_volume(record, context) && !context.has_claim(&record.claim()));
+    let retained = earlier
+        .iter()
+        .rfind(|record| context.has_volume(&record.order.volume()) && !context.has_claim(&record.claim()));
     earlier.iter().rfind(is_free).map(|record| &**record).with_context(|| {
         let cure = match retained {
             Some(record) => format!(
@@ -77,7 +75,9 @@ fn newest_without_a_volume<'a>(earlier: &'a [Arc<Record>], name: &str, context: 
 
 /// After a restore of the cluster, an empty volume would pass for the claim's own.
 async fn ensure_it_hides_no_orphan(earlier: &[Arc<Record>], context: &Context) -> Result<()> {
-    for record in earlier.iter().rev().filter(|record| record.is_published() && !has_a_volume(record, context)) {
+    for record in
+        earlier.iter().rev().filter(|record| record.is_published() && !context.has_volume(&record.order.volume()))
+    {
         let (volume, ClaimName { namespace, name, .. }) = (record.order.volume(), record.claim());
         ensure!(
             context.api.volume(&volume).await?.is_some(),

@@ -7,7 +7,8 @@ use kube::runtime::reflector::ObjectRef;
 use serde_json::{Value, json};
 
 use super::context::Context;
-use super::objects::{Class, PROVISIONED_BY, Volume};
+use super::new_volume::NewVolume;
+use super::objects::{Class, Volume};
 use super::{order, quantity};
 use crate::adapters::volumes::{Record, Republishing, Stage};
 
@@ -36,24 +37,16 @@ pub async fn create(record: &Record, context: &Context) -> Result<()> {
         _ if record.was_released() => Some(claim.uid),
         namesake => namesake.filter(|it| it.spec.volume_name == name).and_then(|it| it.uid()),
     };
-    let volume = json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolume",
-        "metadata": {"name": name, "annotations": {PROVISIONED_BY: config.provisioner}},
-        "spec": {
-            "accessModes": binding.access_modes,
-            "capacity": {"storage": quantity::written(record.order.bytes)},
-            "claimRef": {
-                "apiVersion": "v1", "kind": "PersistentVolumeClaim",
-                "namespace": claim.namespace, "name": claim.name, "uid": claim_uid,
-            },
-            "storageClassName": binding.class,
-            "persistentVolumeReclaimPolicy": binding.reclaim_policy,
-            "mountOptions": class.map_or(binding.mount_options, |class| class.mount_options.clone()),
-            "nfs": {"server": config.server, "path": config.path_of(&record.mounted_name())},
-        },
-    });
-    context.api.create_volume(&volume).await?;
+    let volume = NewVolume {
+        record,
+        claim_uid,
+        size: &quantity::written(record.order.bytes),
+        class: &binding.class,
+        access_modes: &binding.access_modes,
+        reclaim_policy: &binding.reclaim_policy,
+        mount_options: class.as_ref().map_or(&binding.mount_options, |class| &class.mount_options),
+    };
+    context.api.create_volume(&volume.to_json(config)).await?;
     let Stage::Published { volume_uid } = record.stage.clone() else { return Ok(()) };
     hand_over_the_record(name, volume_uid, context).await
 }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::runtime::reflector::ObjectRef;
 
 use super::context::Context;
 use super::republish;
@@ -27,7 +26,6 @@ pub struct Tidier {
 impl Tidier {
     /// Call this once for each survey.
     pub async fn tidy(&mut self, survey: &Survey, context: &Context) {
-        let has_volume = |name: &str| context.volumes.get(&ObjectRef::new(name)).is_some();
         let mut warnings = BTreeSet::from_iter(survey.unreadable.iter().cloned());
         warnings.extend(republish::finish_unfinished(context).await.err().map(|error| format!("{error:#}")));
         if survey.lacks_its_reserve {
@@ -35,7 +33,8 @@ impl Tidier {
         }
         let mut orphans = BTreeMap::new();
         for name in &survey.unrecorded {
-            let is_in_use = name.rfind("pvc-").is_some_and(|start| has_volume(name[start..].trim_end_matches(".ext4")));
+            let is_in_use =
+                name.rfind("pvc-").is_some_and(|start| context.has_volume(name[start..].trim_end_matches(".ext4")));
             let remark = if is_in_use {
                 "has no record, and is left alone."
             } else {
@@ -43,7 +42,7 @@ impl Tidier {
             };
             orphans.insert(name.clone(), (remark.to_owned(), !is_in_use));
         }
-        for entry in survey.volumes.iter().filter(|entry| !has_volume(&entry.record.order.volume())) {
+        for entry in survey.volumes.iter().filter(|entry| !context.has_volume(&entry.record.order.volume())) {
             let (name, volume) = (name_on_the_disk(&entry.record), entry.record.order.volume());
             match tidy_one(entry, self.orphan_candidates.contains(&name), survey, context).await {
                 Ok(true) => {

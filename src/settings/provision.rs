@@ -22,6 +22,10 @@ pub struct ProvisionSettings {
     #[arg(long, global = true, env = "NFSPREP_PRIVATE")]
     pub private: bool,
 
+    /// Leave each claim's name and size out of /metrics, where others can reach --listen
+    #[arg(long, global = true, env = "NFSPREP_NO_CLAIM_METRICS")]
+    pub no_claim_metrics: bool,
+
     /// Provide the claims of the StorageClasses that name this provisioner [default: nfsprep/claims]
     #[arg(long, global = true, env = "NFSPREP_PROVISIONER", value_name = "NAME", value_parser = provisioner)]
     pub provisioner: Option<String>,

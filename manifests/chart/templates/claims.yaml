@@ -100,6 +100,8 @@ spec:
         - name: provision
           {{- include "nfsprep.serverContainer" (list . $claims.image) | nindent 10 }}
           args: [provision, /volumes, --private, --server=$(NFSPREP_CLAIMS_SERVICE_HOST), "--listen=:12052"]
+          env:
+            - {name: NFSPREP_NO_CLAIM_METRICS, value: {{ not .Values.metrics.enabled | quote }}}
           ports:
             - {name: metrics, containerPort: 12052}
           volumeMounts:

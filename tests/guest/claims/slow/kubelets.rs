@@ -67,8 +67,11 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     node.wait_until("umount /srv/disk");
 }
 
-/// Neither a pod with an inline volume, nor a machine that routes to the Service.
+/// Neither a pod with an inline volume, nor a machine that routes to the Service. Nor do the metrics name it.
 fn nobody_else_reaches_it(cluster: &Cluster, node: &Guest) {
+    let pod = cluster.sh("kubectl -n kube-system get pod nfsprep-claims-0 -o jsonpath={.status.podIP}").ok().stdout;
+    node.sh(&format!("curl -fsS {pod}:12052/metrics")).ok().prints("nfsprep_provision_disk_size_bytes").lacks("shared");
+
     let server =
         cluster.sh("kubectl -n kube-system get service nfsprep-claims -o jsonpath={.spec.clusterIP}").ok().stdout;
     let inline =
