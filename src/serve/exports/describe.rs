@@ -44,7 +44,7 @@ impl Exports {
                 state,
                 reason: reason.map(ToString::to_string),
                 size_bytes: space.map(|space| space.size_bytes),
-                available_bytes: space.map(|space| space.available_bytes),
+                available_bytes: space.and_then(|space| space.available_bytes),
                 read_bytes: bytes.map(|bytes| bytes.sent),
                 written_bytes: bytes.map(|bytes| bytes.received),
             })

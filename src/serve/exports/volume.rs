@@ -69,14 +69,16 @@ pub struct Fingerprint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Space {
     pub size_bytes: u64,
-    pub available_bytes: u64,
+    /// `None` if it is read-only. An image such as an ISO has no free block, and yet is not filling up.
+    pub available_bytes: Option<u64>,
 }
 
 impl Space {
     pub fn of(folder: &Path) -> Option<Self> {
         let found = rustix::fs::statvfs(folder).ok()?;
         let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
-        Some(Self { size_bytes: bytes(found.f_blocks), available_bytes: bytes(found.f_bavail) })
+        let is_writable = !found.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
+        Some(Self { size_bytes: bytes(found.f_blocks), available_bytes: is_writable.then(|| bytes(found.f_bavail)) })
     }
 }
 

@@ -39,8 +39,11 @@ fn every_query_has_data_that_agrees_with_the_guest_and_the_alerts_see_the_export
     guest.put("/lab/alerts.yaml", include_str!("../../../../manifests/chart/alerts.yaml"));
     guest.put("/lab/prometheus.yaml", PROMETHEUS);
     site.sh("mkdir /srv/small; mount -t tmpfs -o size=8M,mode=777 small /srv/small").ok();
-    let pod = site.pod("nfs").volume("/srv/small", "/mnt/small");
-    start(&pod, &format!("{SERVE} /mnt/small /mnt/data/later --listen {INSTANCE}"));
+    // As an ISO is, this one is read-only and has no free block.
+    site.sh("mkdir /srv/iso; mount -t tmpfs -o size=1M iso /srv/iso; fallocate -l 1M /srv/iso/all; mount -o remount,ro /srv/iso")
+        .ok();
+    let pod = site.pod("nfs").volume("/srv/small", "/mnt/small").volume("/srv/iso", "/mnt/iso");
+    start(&pod, &format!("{SERVE} /mnt/small /mnt/iso /mnt/data/later --listen {INSTANCE}"));
     site.sh("systemd-run -q -d prometheus --config.file prometheus.yaml --web.listen-address 127.0.0.1:9090").ok();
 
     site.hold_locks();
@@ -68,7 +71,7 @@ fn every_query_has_data_that_agrees_with_the_guest_and_the_alerts_see_the_export
         guest.wait_until(&format!("{} >shown; cat shown; grep -Ex \"{pattern}\" shown", values(query, name)));
     };
     shows("Ready", "", "0");
-    shows("Exports", "", "3");
+    shows("Exports", "", "4");
     shows("NFSv4 clients", "", "1");
     shows("Threads", "", "$(pgrep -cx nfsd)");
     shows("State of each export", "/mnt/data", "2");
@@ -85,7 +88,11 @@ fn every_query_has_data_that_agrees_with_the_guest_and_the_alerts_see_the_export
     let alerts = format!("curl -sf {API}/alerts | jq -r '.data.alerts[].labels | .alertname, .path' | xargs -n2");
     guest.wait_until(&format!("{alerts} | grep -x 'NfsprepExportWaits /mnt/data/later'"));
     guest.wait_until(&format!("{alerts} | grep -x 'NfsprepExportNearlyFull /mnt/small'"));
-    site.sh(&alerts).ok().lacks("NfsprepExportWaits /mnt/data\n").lacks("NfsprepExportWaits /mnt/small");
+    site.sh(&alerts)
+        .ok()
+        .lacks("NfsprepExportWaits /mnt/data\n")
+        .lacks("NfsprepExportWaits /mnt/small")
+        .lacks("/mnt/iso");
 
     site.sh("mkdir -m777 /srv/share/later; truncate -s0 /srv/small/file").ok();
     shows("Ready", "", "1");
