@@ -8,7 +8,7 @@ spec:
         - name: ensure-nfs
           image: nfsprep:0.2.0
           command: [/nfsprep]
-          args: [watch, client]
+          args: [watch, client, unmount-at-shutdown]
           # A bind of the host's / holds on to its mounts, and nfsprep enters the host through PID 1.
           volumeMounts:
             - {mountPath: /host, $patch: delete}

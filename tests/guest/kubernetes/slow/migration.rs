@@ -79,7 +79,10 @@ fn shell_client() -> Value {
 fn the_client_keeps_its_limits_and_loses_the_hosts_root(cluster: &Cluster) {
     let client = cluster.sh("kubectl -n kube-system get daemonset node-nfs-client -o json").ok().json();
     let patched = &client["spec"]["template"]["spec"]["containers"][0];
-    assert_eq!([&patched["command"], &patched["args"]], [&json!(["/nfsprep"]), &json!(["watch", "client"])]);
+    assert_eq!(
+        [&patched["command"], &patched["args"]],
+        [&json!(["/nfsprep"]), &json!(["watch", "client", "unmount-at-shutdown"])]
+    );
     assert_eq!(
         [&patched["resources"]["limits"], &patched["volumeMounts"]],
         [&json!({"memory": "256Mi"}), &Value::Null]
