@@ -10,10 +10,10 @@ pub mod slow {
     use xtask::command::{Run, cargo};
     use xtask::container::{Archive, Flavour};
     use xtask::dist::{AMD64, ARM64, Dist, Platform};
-    use xtask::lab::{Guest, Image, STATIC_RUSTFLAGS, target_folder};
-    use xtask::{tools, workspace};
+    use xtask::lab::{Guest, Image, STATIC_RUSTFLAGS, target_folder, turn_to_build};
+    use xtask::{checkout, tools, workspace};
 
-    pub static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::build().unwrap());
+    pub static DIST: LazyLock<Dist> = LazyLock::new(|| Dist::for_tests().unwrap());
 
     /// Runs a program that only reads `file`, on this machine.
     #[track_caller]
@@ -23,7 +23,7 @@ pub mod slow {
     }
 
     fn commit() -> String {
-        Command::new("git").args(["rev-parse", "--short=12", "HEAD"]).read().unwrap()
+        checkout::commit().unwrap()
     }
 
     #[test]
@@ -272,20 +272,19 @@ pub mod slow {
 
     #[test]
     fn cargo_installs_from_git() {
-        // The install below overwrites what Cargo built for the other tests, so they take their copy first.
-        xtask::lab::binary();
-        // Cargo takes a git checkout as never changing, so it would install its build of an earlier commit.
-        cargo().args(["clean", "--package=nfsprep", "--profile=lab", "--target", &AMD64.target()]).read().unwrap();
-        let root = tempfile::tempdir().unwrap();
+        let (root, commit) = (tempfile::tempdir().unwrap(), commit());
+        let turn = turn_to_build().unwrap();
         // The tests' own profile, target and build folder, so that the dependencies are not built again.
         let mut install = cargo();
         install.args(["install", "--locked", "--profile=lab", "--git", &format!("file://{}", workspace().display())]);
-        install.args(["--target", &AMD64.target()]).env("RUSTFLAGS", STATIC_RUSTFLAGS);
+        // Cargo takes a git checkout as never changing, so with no commit named it would install its build of an earlier one.
+        install.args(["--rev", &commit, "--target", &AMD64.target()]).env("RUSTFLAGS", STATIC_RUSTFLAGS);
         install.env("CARGO_TARGET_DIR", target_folder().unwrap()).arg("--root").arg(root.path()).read().unwrap();
+        drop(turn);
 
         let guest = Guest::without_nfsprep(Image::Debian13);
         guest.put_file(root.path().join("bin/nfsprep"), "/usr/local/bin/nfsprep");
-        guest.nfsprep("--version").ok().prints(&commit());
+        guest.nfsprep("--version").ok().prints(&commit);
         guest.nfsprep("tune-inotify").ok();
         guest.sh("cat /proc/sys/fs/inotify/max_user_instances").ok().is("512");
     }

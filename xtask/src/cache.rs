@@ -22,6 +22,13 @@ pub fn entry(name: &str, recipe: impl Hash, build: impl FnOnce(&Path) -> Result<
     entry_in(&folder()?, name, recipe, build)
 }
 
+/// Waits until no other process of the lab has a turn at this `name` and `subject`. The turn ends when the file is dropped.
+pub fn turn(name: &str, subject: impl Hash) -> Result<File> {
+    let lock = File::open(entry(&format!("{name}-turn"), subject, |_| Ok(()))?)?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 fn entry_in(cache: &Path, name: &str, recipe: impl Hash, build: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     recipe.hash(&mut hasher);

@@ -1,6 +1,7 @@
 //! What the project needs beside the product: throwaway guests, and the builds that run in them.
 
 pub mod cache;
+pub mod checkout;
 pub mod command;
 pub mod container;
 pub mod dist;

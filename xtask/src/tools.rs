@@ -35,9 +35,7 @@ pub fn debian(packages: &[&str]) -> Result<()> {
 
 /// apt fails at once if another run holds its lists, so the lab serialises its own runs with a `flock`.
 fn lock_apt() -> Result<std::fs::File> {
-    let lock_file = std::fs::File::open(cache::entry("apt-turn", (), |_| Ok(()))?)?;
-    lock_file.lock()?;
-    Ok(lock_file)
+    cache::turn("apt", ())
 }
 
 pub(crate) fn refresh_apt() -> Result<()> {

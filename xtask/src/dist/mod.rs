@@ -12,7 +12,7 @@ pub use binary::{AMD64, ARM64, Platform};
 
 use crate::command::{Run, cargo};
 use crate::container::{Archive, Flavour, nfs_programs};
-use crate::{tools, workspace};
+use crate::{cache, checkout, tools, workspace};
 
 /// What a tarball has beside the binary, the man pages and the completions.
 const SERVICE_FILES: [&str; 7] = [
@@ -32,9 +32,25 @@ pub struct Dist {
 }
 
 impl Dist {
+    fn of_this_checkout() -> Result<Dist> {
+        Ok(Dist { folder: workspace().join("dist"), version: product_version()? })
+    }
+
+    /// Like [`Self::build`], but it keeps what was built from the same source, which other tests may be reading.
+    pub fn for_tests() -> Result<Dist> {
+        let _turn = cache::turn("dist", workspace())?;
+        let (dist, source) = (Self::of_this_checkout()?, checkout::commit()? + &checkout::changes()?);
+        let built_from = dist.folder.join(".source");
+        if fs::read_to_string(&built_from).ok().as_ref() != Some(&source) {
+            Self::build()?;
+            fs::write(built_from, source)?;
+        }
+        Ok(dist)
+    }
+
     /// Fills `dist/` anew.
     pub fn build() -> Result<Dist> {
-        let dist = Dist { folder: workspace().join("dist"), version: product_version()? };
+        let dist = Self::of_this_checkout()?;
         if dist.folder.exists() {
             fs::remove_dir_all(&dist.folder).context("emptying dist")?;
         }

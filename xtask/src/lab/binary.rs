@@ -1,9 +1,9 @@
 //! The nfsprep that guests run.
 
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{self, Command};
 use std::sync::LazyLock;
-use std::{fs, process};
 
 use anyhow::{Context, Result};
 
@@ -16,6 +16,7 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// A static build of this checkout with its crash points, made once a process. Never run it outside a guest.
 pub fn binary() -> &'static Path {
     static BUILT: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
+        let _turn = turn_to_build()?;
         cargo()
             .env("RUSTFLAGS", STATIC_RUSTFLAGS)
             .args(["build", "--profile", "lab", "--target", TARGET, "--features", "crash-points"])
@@ -32,13 +33,12 @@ pub fn binary() -> &'static Path {
 
 /// The same build of a released commit, which must be in this checkout's history. Never run it outside a guest.
 pub fn released_binary(commit: &str) -> Result<PathBuf> {
-    // Both builds write the same file in the target folder, so build and copy this checkout's binary first.
-    binary();
     let entry = cache::entry("release", commit, |entry| {
         let (source, archive) = (entry.join("source"), entry.join("source.tar"));
         Command::new("git").current_dir(workspace()).args(["archive", commit, "--output"]).arg(&archive).run()?;
         fs::create_dir(&source)?;
         Command::new("tar").arg("-xmf").arg(&archive).arg("-C").arg(&source).run()?;
+        let _turn = turn_to_build()?;
         cargo()
             .current_dir(&source)
             .env("RUSTFLAGS", STATIC_RUSTFLAGS)
@@ -49,6 +49,12 @@ pub fn released_binary(commit: &str) -> Result<PathBuf> {
         Ok(())
     })?;
     Ok(entry.join("nfsprep"))
+}
+
+/// Every build for the guests leaves its nfsprep in the same file of the target folder, and Cargo's own lock ends before
+/// that is copied. So hold this from the build until after the copy.
+pub fn turn_to_build() -> Result<File> {
+    cache::turn("build", target_folder()?)
 }
 
 /// Where Cargo builds.

@@ -24,7 +24,7 @@ mod writer;
 
 pub use self::failover::{Failover, Move, NodeFault, drop_answers_from};
 pub use self::markdown::sh_blocks;
-pub use binary::{STATIC_RUSTFLAGS, binary, released_binary, target_folder};
+pub use binary::{STATIC_RUSTFLAGS, binary, released_binary, target_folder, turn_to_build};
 pub use claims::{
     ClaimPod, Disturbance, FileSystem, MovingServer, Nas, PrivateNas, SingleNode, Stall, claim, claims_manual,
     data_manual, nas_manual, upgrade_manual,

@@ -111,7 +111,7 @@ impl Cluster {
         if outcome.code != 0 {
             let ended = self.programs.ended();
             assert!(ended.is_empty(), "{} ended\n{outcome}{}", ended.join(" and "), self.programs.logs());
-            panic!("still false after {WAIT_DEADLINE:?}\n{outcome}{}{}", self.programs.logs(), self.overview());
+            panic!("still false after {WAIT_DEADLINE:?}\n{outcome}{}", self.programs.logs());
         }
         outcome
     }
@@ -126,11 +126,6 @@ impl Cluster {
             format!("{} {resource}", request["verb"].as_str().unwrap_or_default())
         };
         must(fs::read_to_string(self.programs.path("audit.log"))).lines().map(describe).collect()
-    }
-
-    /// The nodes, the pods and the events, for the message of a failure.
-    pub fn overview(&self) -> Outcome {
-        self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp")
     }
 
     /// Applies objects, given as YAML or JSON.
@@ -156,6 +151,15 @@ impl Cluster {
         self.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}));
         let bound = format!("--bound-object-kind Pod --bound-object-name {pod}");
         self.sh(&format!("kubectl -n kube-system create token {account} {bound}")).ok().stdout
+    }
+}
+
+/// A test that has failed shows the Events, which have each probe that failed and each pod that was deleted.
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.sh("kubectl get nodes,pods -A; kubectl get events -A --sort-by lastTimestamp"));
+        }
     }
 }
 
