@@ -6,7 +6,7 @@ use super::recipe::Recipe;
 use crate::adapters::systemd::Systemd;
 use crate::engine::{Plan, Resource};
 use crate::host::{Host, preflight};
-use crate::resources::shutdown_unit::{FAILURE, ShutdownUnit, UNIT};
+use crate::resources::shutdown_unit::{ShutdownUnit, UNIT, recent_failure};
 use crate::resources::unit::RUNNING;
 use crate::settings::Settings;
 
@@ -21,7 +21,7 @@ pub static JOB: Recipe = Recipe {
 
 /// A node on which this cannot work still mounts NFS, so that is only a warning.
 fn arrange(host: &Host, _: &Settings, plan: &mut Plan) -> Result<()> {
-    let obstacle = match FAILURE.get() {
+    let obstacle = match recent_failure() {
         Some(failure) => format!("{UNIT} cannot be started: {failure}"),
         None if !preflight::is_in_host_pid_namespace(host) => {
             "this container lacks the host's PID namespace".to_owned()

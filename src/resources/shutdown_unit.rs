@@ -3,7 +3,8 @@
 
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -29,8 +30,16 @@ const KUBELETS: [&str; 7] = [
     "snap.microk8s.daemon-kubelite.service",
 ];
 
-/// Why it could not be started here. It is not tried again, and is no failure of the job.
-pub static FAILURE: OnceLock<String> = OnceLock::new();
+/// A try that fails has reloaded systemd twice, so it is not made at every pass.
+const RETRY_AFTER: Duration = Duration::from_secs(120);
+
+static LAST_FAILURE: Mutex<Option<(Instant, String)>> = Mutex::new(None);
+
+/// Why it could not be started here, until it is time to try again. That is no failure of the job.
+pub fn recent_failure() -> Option<String> {
+    let last = LAST_FAILURE.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    last.filter(|(time, _)| time.elapsed() < RETRY_AFTER).map(|(_, cause)| cause)
+}
 
 /// [`RUNNING`] or [`STOPPED`].
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -97,7 +106,7 @@ impl Resource for ShutdownUnit {
         let systemd = &Systemd::require_on(host)?;
         if value == RUNNING {
             let Err(error) = start(host, systemd) else { return Ok(()) };
-            FAILURE.get_or_init(|| format!("{error:#}"));
+            *LAST_FAILURE.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), format!("{error:#}")));
         }
         stop(host, systemd)
     }

@@ -71,4 +71,10 @@ fn the_job_acts_only_at_a_shutdown_is_reverted_and_only_warns_where_it_cannot_wo
     guest.sh("systemctl mask --runtime nfsprep-unmount.service").ok();
     guest.pod().nfsprep("apply client unmount-at-shutdown").ok().prints("are not unmounted at a shutdown");
     guest.sh(&format!("set +e; {traces}")).is("inactive");
+
+    // A fault that passes does not cost the next shutdown.
+    let watch = guest.pod().spawn("nfsprep watch unmount-at-shutdown --interval 10s");
+    watch.wait_for("are not unmounted at a shutdown");
+    guest.sh("systemctl unmask --runtime nfsprep-unmount.service").ok();
+    guest.wait_until("systemctl is-active nfsprep-unmount");
 }
