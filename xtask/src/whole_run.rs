@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xtask::command::{Daemon, Run, cargo};
 use xtask::{cache, checkout, workspace};
 
@@ -20,7 +20,7 @@ const ALONE: [&str; 4] = [
 ];
 /// Many tests spend minutes waiting for a lease or a grace period. So while a core is idle, more run than usual.
 const USUALLY_AT_ONCE: usize = 2;
-const MOST_AT_ONCE: usize = 4;
+const MOST_AT_ONCE: usize = 3;
 const IDLE_CORES_FOR_ONE_MORE: f64 = 0.75;
 const IDLE_MEASURED_OVER: Duration = Duration::from_secs(10);
 
@@ -120,7 +120,6 @@ impl Record {
     }
 }
 
-/// Time that went to niced programs counts as idle, since they give way.
 struct IdleCores {
     since: Instant,
     idle_seconds: f64,
@@ -131,8 +130,8 @@ impl IdleCores {
         const TICKS_A_SECOND: f64 = 100.0;
         let statistics = fs::read_to_string("/proc/stat")?;
         let ticks = Vec::from_iter(statistics.split_whitespace().skip(1).map_while(|word| word.parse::<f64>().ok()));
-        let [_user, nice, _system, idle, ..] = ticks[..] else { anyhow::bail!("/proc/stat has no times") };
-        Ok(Self { since: Instant::now(), idle_seconds: (nice + idle) / TICKS_A_SECOND })
+        let [_user, _nice, _system, idle, ..] = ticks[..] else { bail!("/proc/stat has no times") };
+        Ok(Self { since: Instant::now(), idle_seconds: idle / TICKS_A_SECOND })
     }
 
     /// `None` until it has been measured for long enough. It then begins anew.
