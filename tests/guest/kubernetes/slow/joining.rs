@@ -113,7 +113,7 @@ fn the_token_is_refused_on_another_node(cluster: &Cluster, guest: &Guest) {
     cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node2"}}));
     let patch = |node: &str| {
         guest.sh(&format!(
-            r#"token=$(cat /proc/$(pgrep -fx '/nfsprep watch client')/root/var/run/secrets/kubernetes.io/serviceaccount/token)
+            r#"token=$(cat /proc/$(pgrep -f '^/nfsprep watch client')/root/var/run/secrets/kubernetes.io/serviceaccount/token)
                curl -sS --fail-with-body --cacert apiserver.crt --oauth2-bearer $token -X PATCH \
                  'https://10.96.0.1/api/v1/nodes/{node}/status?dryRun=All' -H 'Content-Type: application/strategic-merge-patch+json' \
                  -d '{{"status": {{"conditions": [{{"type": "NFSClientReady", "status": "False"}}]}}}}'"#
