@@ -22,7 +22,9 @@ pub async fn apply(settings: &Settings, stop: &Stop) -> Result<()> {
         ..settings.clone()
     });
     if settings.serve.take_over {
-        take_over_from_the_hosts_server(&settings, stop)?;
+        // This thread must go on answering signals and systemd's watchdog.
+        let (settings, stop) = (Arc::clone(&settings), stop.clone());
+        tokio::task::spawn_blocking(move || take_over_from_the_hosts_server(&settings, &stop)).await??;
     }
     let mut jobs = select(&[Name::Role(Role::Server), Name::Job(&stop_host_nfs_daemons::JOB)], &settings);
     // If nfsd has threads, its modules are loaded, and `load-nfsd` would report the threads that `serve` is about to

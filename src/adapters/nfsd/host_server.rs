@@ -1,14 +1,19 @@
 //! The NFS server of the host's own packages.
 
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::adapters::systemd::Systemd;
-use crate::host::{Host, program};
+use crate::crash;
+use crate::host::{Host, files, program};
 
 pub const UNIT: &str = "nfs-server.service";
 const STATD: &str = "rpc-statd.service";
+const LOCK_HOLDERS: &str = "/var/lib/nfs/sm";
+const LOCK_HOLDERS_ASIDE: &str = "/var/lib/nfs/sm.taken-over";
 
 /// Whether `folder` is where it keeps the lists of its clients.
 pub fn shares_its_state(folder: &Path) -> bool {
@@ -16,19 +21,37 @@ pub fn shares_its_state(folder: &Path) -> bool {
 }
 
 /// Disables and stops it, so that its clients can reclaim their locks from the next server. Says whether it was in use.
+///
+/// A server that stops has statd forget who holds NFSv3 locks. If statd has gone first, it waits a minute for each of those
+/// clients instead. So statd runs on, with its list out of reach, which also keeps it from taking on another client.
 pub fn retire(host: &Host) -> Result<bool> {
     let Some(systemd) = Systemd::of(host)? else { return Ok(false) };
+    // The last try may have been killed.
+    put_the_lock_holders_back(host)?;
     if !is_in_use(host)? {
         return Ok(false);
     }
     systemd.disable(UNIT)?;
-    // A server that stops has statd forget who holds NFSv3 locks, unless statd has gone first.
-    for unit in [STATD, UNIT] {
-        if systemd.unit(unit)?.is_running() {
-            systemd.stop(unit)?;
-        }
+    if files::exists(host, Path::new(LOCK_HOLDERS))? {
+        fs::rename(LOCK_HOLDERS, LOCK_HOLDERS_ASIDE).with_context(|| format!("moving {LOCK_HOLDERS} aside"))?;
     }
-    Ok(true)
+    crash::point();
+    let stop = |unit| if systemd.unit(unit)?.is_running() { systemd.stop(unit) } else { Ok(()) };
+    let stopped = [UNIT, STATD].into_iter().try_for_each(stop);
+    put_the_lock_holders_back(host)?;
+    stopped.map(|()| true)
+}
+
+fn put_the_lock_holders_back(host: &Host) -> Result<()> {
+    if !files::exists(host, Path::new(LOCK_HOLDERS_ASIDE))? {
+        return Ok(());
+    }
+    match fs::rename(LOCK_HOLDERS_ASIDE, LOCK_HOLDERS) {
+        // Another server has run since, and granted locks. It is too late to reclaim the older ones.
+        Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => fs::remove_dir_all(LOCK_HOLDERS_ASIDE),
+        moved => moved,
+    }
+    .with_context(|| format!("moving {LOCK_HOLDERS_ASIDE} back to {LOCK_HOLDERS}"))
 }
 
 pub fn is_installed(host: &Host) -> Result<bool> {

@@ -30,15 +30,23 @@ const BUILD_THE_OLD_IMAGE: &str = r#"mkdir -p old/{bin,etc,run/rpcbind,var/lib/n
 /// On its kernel, the client's mount keeps lockd and the old server's NFSv3 locks.
 #[test]
 fn a_debian_12_nas_moves_in_and_back_with_its_handles_and_locks() {
-    move_in_and_back(Image::Debian12Nfs);
+    move_in_and_back(Image::Debian12Nfs, |_| {});
 }
 
 #[test]
 fn a_debian_13_nas_moves_in_and_back_with_its_handles_and_locks() {
-    move_in_and_back(Image::Debian13Nfs);
+    move_in_and_back(Image::Debian13Nfs, |_| {});
 }
 
-fn move_in_and_back(image: Image) {
+#[test]
+fn a_take_over_that_is_killed_loses_no_lock() {
+    move_in_and_back(Image::Debian13Nfs, |site| {
+        site.sh("NFSPREP_CRASH_AT=1 nfsprep serve").exits(137);
+        site.sh("systemctl is-active nfs-server; ls /var/lib/nfs/sm.taken-over").is("active\nclient");
+    });
+}
+
+fn move_in_and_back(image: Image, before_the_swap: impl Fn(&Site)) {
     let [try_it, keep_settings, swap, go_back, _, _] = blocks("docs/nas.md");
     let site = Site::new(image);
     site.guest.install_serve_unit(include_str!("../../../../packaging/config.toml"));
@@ -73,7 +81,9 @@ fn move_in_and_back(image: Image) {
     site.sh("pgrep -x nfsd").is(&threads);
     site.sh("ls /var/lib/nfs").ok().lacks("serve");
 
+    before_the_swap(&site);
     site.sh(&swap).ok();
+    site.sh("dmesg; ls /var/lib/nfs").ok().lacks("cannot unmonitor").lacks("sm.taken-over");
     all_goes_on("moving in");
     site.sh("dmesg | grep -c 'all clients done reclaiming'").is("1");
     site.guest.nfsprep("exports").ok().prints("/srv/tank ");
