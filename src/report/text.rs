@@ -19,10 +19,13 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let width = self.items().map(|item| item.item.chars().count()).max().unwrap_or(0);
         for job in &self.jobs {
-            writeln!(f, "{HEADING}{}{HEADING:#}", job.job)?;
-            if matches!(self.mode, Mode::Revert { .. }) && job.items.is_empty() && job.error.is_none() {
-                line(f, QUIET, "ok", "nothing to undo")?;
+            // `revert` looks at every job, and most were never applied.
+            let is_idle =
+                job.items.is_empty() && job.notes.is_empty() && job.warnings.is_empty() && job.error.is_none();
+            if matches!(self.mode, Mode::Revert { .. }) && is_idle {
+                continue;
             }
+            writeln!(f, "{HEADING}{}{HEADING:#}", job.job)?;
             for item in &job.items {
                 let (style, status) = status(item);
                 line(f, style, status, &format!("{:width$}  {}", item.item, values(item, self.mode)))?;
@@ -103,11 +106,11 @@ mod tests {
     use crate::report::Recorder;
 
     #[test]
-    fn a_job_that_revert_has_no_work_in_says_so() {
+    fn a_job_that_revert_has_no_work_in_is_left_out() {
         let mode = Mode::Revert { dry_run: false, include_external: false };
         let mut report = Report::new(mode, Some("pi".to_owned()));
         report.jobs.push(Recorder::new("ensure-nfs").finish(Ok(()), mode, Duration::ZERO));
-        let expected = "ensure-nfs\n  ok            nothing to undo\npi: reverted, nothing changed\n";
+        let expected = "pi: reverted, nothing changed\n";
         assert_eq!(anstream::adapter::strip_str(&report.to_string()).to_string(), expected);
     }
 

@@ -25,7 +25,7 @@ impl Kind for Package {
 
 impl Permanent for Package {
     fn listing(&self, _: &Host) -> Result<Option<Item>> {
-        let why = "mounts and other packages may need it";
+        let why = "mounts and other packages may need it. Its services run on until you remove it";
         Ok(Some(Item::left(format!("package {}", self.name), "not removed".to_owned(), why)))
     }
 }

@@ -15,7 +15,6 @@ impl Display for Status {
             Some(ServeStatus { obstacles, .. }) => {
                 writeln!(f, "serve runs, and is not ready: {}", obstacles.join("; "))?
             }
-            None if self.host.is_some() => writeln!(f, "no serve runs")?,
             None => {}
         }
         self.error.iter().try_for_each(|refusal| writeln!(f, "{BAD}refused:{BAD:#} {refusal}"))?;

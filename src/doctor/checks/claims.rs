@@ -86,7 +86,10 @@ pub fn groups(claims: &Result<Claims>) -> Option<Verdict> {
 pub fn room(claims: &Result<Claims>) -> Option<Verdict> {
     let survey = &claims.as_ref().ok()?.survey;
     let (free, promised) = (survey.available_bytes, survey.promised_bytes());
-    let figures = format!("{} are free, and the claims may still write {}", HumanBytes(free), HumanBytes(promised));
+    let figures = match promised {
+        0 => format!("{} are free, beside the room that the claims have", HumanBytes(free)),
+        _ => format!("{} are free, and the claims may still write {}", HumanBytes(free), HumanBytes(promised)),
+    };
     let cure =
         "enlarge the disk, remove files from the claims, or empty the trash with `nfsprep volumes DIR --purge NAME`";
     let is_sparse = |it: &Entry| it.record.private.is_some() && !it.is_reserved() && !it.record.is_trashed();

@@ -36,7 +36,8 @@ pub fn v4(trial: &MountTrial) -> Option<Verdict> {
         ),
         absent @ Ok(Attempt { access: Access::NoSuchPath, .. }) => match export_lists_client(trial) {
             Some(true) => (absent, Some(NFS4_ROOT_ADVICE.to_owned())),
-            _ => (absent, Some(CHECK_THE_PATH.to_owned())),
+            Some(false) => (absent, Some(cure_for_a_denial(trial))),
+            None => (absent, Some(CHECK_THE_PATH.to_owned())),
         },
         other => (other, None),
     };
@@ -68,7 +69,7 @@ fn judge(
                 .unwrap_or("run this again with sudo: an export without `insecure` takes only ports below 1024".into()),
         ),
         Ok(Attempt { access: Access::Denied, .. }) => {
-            Verdict::problem(refused("access denied"), advice.unwrap_or_else(|| cure_for_a_denial(trial).into()))
+            Verdict::problem(refused("access denied"), advice.unwrap_or_else(|| cure_for_a_denial(trial)))
         }
         Ok(Attempt { access: Access::NoSuchPath, .. }) => Verdict::problem(
             refused("no such folder"),
@@ -88,17 +89,20 @@ fn judge(
     verdict
 }
 
-fn cure_for_a_denial(trial: &MountTrial) -> &'static str {
+fn cure_for_a_denial(trial: &MountTrial) -> String {
     match export_lists_client(trial) {
         Some(true) => {
             "this client is on the export's list, so the server cannot export that folder, as from a container's overlay, or \
              sees another address, as behind NAT. `nfsprep doctor server` on its node names the file system"
+                .to_owned()
         }
-        Some(false) => "add this client's address to the export, and have the server reload its exports",
-        None => {
-            "check that the export's list covers this client, as the server resolves its name. If it does, run \
-             `nfsprep doctor server` on the server's node"
+        Some(false) => {
+            let address = trial.own_address.map(|address| format!(", {address},")).unwrap_or_default();
+            format!("add this client's address{address} to the export. Any server but nfsprep's must then reload its exports")
         }
+        None => "check that the export's list covers this client, as the server resolves its name. If it does, run \
+                 `nfsprep doctor server` on the server's node"
+            .to_owned(),
     }
 }
 

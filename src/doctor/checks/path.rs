@@ -136,11 +136,14 @@ fn denied(trial: &PathTrial, seen: Option<&Seen>, bits: u32, verb: &str) -> Verd
     let (cause, cure) = if user == 0 && mode & bits != bits {
         (
             "the export has root_squash, so the server takes root for nobody".to_owned(),
-            "run as the folder's owner, or open the folder to the export's anonuid. `no_root_squash` also cures it, and \
-             gives this client root on those files",
+            "use it as an ordinary user, and on the server give the folder to that user's id with `chown`. The export option \
+             `no_root_squash` also cures it, and gives this client root on those files",
         )
     } else if user != 0 && (mode >> shift) & bits != bits {
-        (format!("its permissions do not allow user {user}"), "change its owner or its mode, or run as its owner")
+        (
+            format!("its permissions do not allow user {user}"),
+            "on the server, give it to that user's id with `chown`, or open it with `chmod`",
+        )
     } else if *owner != user && trial.unsent_groups.contains(group) && mode & bits != bits {
         (format!("a request has room for {MAX_GROUPS} groups, and its group {group} is not among them"), MANAGE_GROUPS)
     } else {

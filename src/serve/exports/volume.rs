@@ -139,7 +139,6 @@ pub fn inspect(
     mounts: &[MountInfo],
 ) -> Result<Volume> {
     let shown = written.display();
-    let add_a_volume = format!("In a container, mount a volume at {shown}.");
     let fingerprint = match fingerprint {
         Err(error) if error.kind() == ErrorKind::NotFound && written.is_dir() => bail!(Problem::new(
             format!("{shown} was deleted on the host"),
@@ -148,7 +147,7 @@ pub fn inspect(
         Err(error) if error.kind() == ErrorKind::NotFound => {
             bail!(Problem::new(
                 format!("{shown} does not exist"),
-                format!("Create it, or correct the path. {add_a_volume}")
+                format!("Create it, or correct the path. If only the host has it, mount a volume at {shown}.")
             ))
         }
         Err(error) if error.kind() == ErrorKind::NotADirectory => {
@@ -174,7 +173,7 @@ pub fn inspect(
     let handle_bytes = match handle {
         Err(error) if error.kind() == ErrorKind::Unsupported => bail!(Problem::new(
             format!("{shown} is on {}, a file system that cannot be exported", mount.fs_type),
-            format!("{} {add_a_volume}", cure_for_unexportable(mount))
+            format!("{} In a container, mount a volume at {shown}.", cure_for_unexportable(mount))
         )),
         handle => {
             let handle = handle.with_context(|| format!("cannot get a file handle for {shown}"));

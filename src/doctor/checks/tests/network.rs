@@ -148,7 +148,7 @@ fn a_refusal_counts_only_from_a_reserved_port() {
 
 #[test]
 fn only_a_client_that_is_not_on_the_list_is_told_to_join_it() {
-    let (on_it, not_on_it, unknown) = ("this client is on", "add this client's address", "check that");
+    let (on_it, not_on_it, unknown) = ("this client is on", "add this client's address, 192.0.2.7, to", "check that");
     for (clients, expected) in [
         ("", on_it),
         ("192.0.2.7", on_it),

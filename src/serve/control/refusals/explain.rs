@@ -151,8 +151,12 @@ impl Policy<'_> {
             if is_inside || is_above { None } else { self.not_admitted(path) }
         })?;
         let note = Problem::new(
-            format!("hid {} from {}: {}", shown(name), self.who, reason.cause),
-            format!("If it did more than list the folder above: {}", reason.cure.as_deref().unwrap_or("See above.")),
+            format!("{} is hidden from {}: {}", shown(name), self.who, reason.cause),
+            format!(
+                "That needs no cure unless the client tried to mount it. {}",
+                reason.cure.as_deref().unwrap_or_default()
+            )
+            .trim_end(),
         );
         Some(Explanation::RefusedUnlessListing { refused: self.refused(&shown(name), reason), note })
     }
@@ -315,11 +319,11 @@ mod tests {
     #[test]
     fn a_denied_folder_counts_only_if_it_keeps_the_client_from_something() {
         for (exports, path, expected) in [
-            (EXPORTS, "/other", "hid /other from X: it is not among the clients of /other/theirs"),
-            (EXPORTS, "/srv/late", "hid /srv/late from X: that export waits"),
+            (EXPORTS, "/other", "/other is hidden from X: it is not among the clients of /other/theirs"),
+            (EXPORTS, "/srv/late", "/srv/late is hidden from X: that export waits"),
             (EXPORTS, "/srv/mine/disk", ""),
             (EXPORTS, "/srv", ""),
-            ("/a @group", "/a", "hid /a from X: it is not among the clients of /a"),
+            ("/a @group", "/a", "/a is hidden from X: it is not among the clients of /a"),
             ("/a @group\n/a/b 10.8.0.1", "/a/b", ""),
             ("/a/b gss/krb5", "/a", ""),
             ("/a/b gss/krb5", "/a/b", ""),

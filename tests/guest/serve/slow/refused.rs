@@ -39,7 +39,7 @@ fn use_export(site: &Site, options: &str, server: &str, name: &str) {
 #[track_caller]
 fn nothing_was_refused(site: &Site, server: &RunningPod) {
     site.client("mount -o vers=4.2 10.9.0.1:/mnt/data /mnt/4; ls -l /mnt/4; umount /mnt/4").ok().lacks("theirs");
-    server.wait_for("hid /mnt/data/theirs from 10.9.0.2").lacks("refused").lacks("authentication for IP");
+    server.wait_for("/mnt/data/theirs is hidden from 10.9.0.2").lacks("refused").lacks("authentication for IP");
 }
 
 fn each_kind_mounts(more_exports: &str) {
