@@ -71,8 +71,7 @@ impl Pacemaker {
     #[track_caller]
     pub fn no_node_was_reset(&self) {
         let were_reset = self.nodes.each_ref().map(Node::has_been_reset);
-        let logs = || self.nodes.each_ref().map(Node::last_log_lines).join("\n--- the second node\n");
-        assert_eq!(were_reset, [false, false], "a node was reset\n{}", logs());
+        assert_eq!(were_reset, [false, false], "a node was reset");
     }
 
     #[track_caller]
@@ -86,6 +85,14 @@ impl Pacemaker {
 
     pub fn address() -> String {
         Lan::address(VIRTUAL)
+    }
+}
+
+impl Drop for Pacemaker {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.nodes.iter().for_each(|node| eprintln!("--- {}\n{}", node.address(), node.last_log_lines()));
+        }
     }
 }
 

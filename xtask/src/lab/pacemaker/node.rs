@@ -95,7 +95,7 @@ impl Node {
 
     /// The end of the cluster's log, including lines from before a reset that reached the disk.
     pub(super) fn last_log_lines(&self) -> String {
-        self.sh("journalctl --no-hostname -n 150 -u pacemaker -u corosync -u sbd -u nfsprep-serve").stdout
+        self.guest.evidence("journalctl --no-hostname -n 150 -u pacemaker -u corosync -u sbd -u nfsprep-serve")
     }
 
     /// Fails unless it has been reset. Then waits for the end of its boot.
