@@ -26,18 +26,28 @@ mod slow {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     /// What the pages take for granted.
     const A_HOME_NETWORK: &str = "ip address add 192.168.1.10/24 dev lo
-        install -d -m 777 /srv/data /mnt/data dist manifests/example; echo 127.0.0.1 $(hostname) >>/etc/hosts";
+        mkdir -p /mnt/data dist manifests/example; echo 127.0.0.1 $(hostname) >>/etc/hosts";
+
+    const AS_ITS_OWNER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 
     #[track_caller]
     fn mount_and_write(guest: &Guest, server: &str, word: &str) {
-        let script = format!("mount -t nfs {server}:/srv/data /mnt/data; echo {word} >>/mnt/data/diary");
-        guest.sh(&format!("{script}; tail -1 /srv/data/diary")).ok().is(word);
+        guest.sh(&format!("mount -t nfs {server}:/srv/data /mnt/data")).ok();
+        write(guest, word);
+    }
+
+    #[track_caller]
+    fn write(guest: &Guest, word: &str) {
+        guest
+            .sh(&format!("echo {word} | {AS_ITS_OWNER} tee -a /mnt/data/diary >/dev/null; tail -1 /srv/data/diary"))
+            .ok()
+            .is(word);
     }
 
     #[test]
     fn a_folder_is_shared_under_docker_and_diagnosed() {
         let [apply, docker, _claims, doctor] = blocks("README.md");
-        let [under_docker, compose, _on_a_bare_host, add_a_share] = blocks("docs/share.md");
+        let [make_the_folder, under_docker, compose, _on_a_bare_host, add_a_share] = blocks("docs/share.md");
         let [hold] = blocks("docs/restarts.md");
         assert!(under_docker.ends_with(&docker));
         let [doctors, _on_a_cluster] = blocks("docs/troubleshooting.md");
@@ -46,12 +56,15 @@ mod slow {
         guest.put_image(Flavour::Server, VERSION, "/lab/dist/nfsprep-server-image.tar");
         guest.put("/lab/manifests/example/compose.yaml", include_str!("../../manifests/example/compose.yaml"));
 
+        guest.sh(&make_the_folder).ok();
         guest.sh(&under_docker).ok();
         guest.wait_until("docker logs nfs 2>&1 | grep 'mount -t nfs'");
         guest.sh("docker logs nfs 2>&1").prints("load-nfsd").lacks("--persist");
         guest.sh(&apply).ok().prints("ready");
         mount_and_write(guest, "192.168.1.10", "docker");
         guest.sh(&doctor).ok().prints("/mnt/data");
+        guest.sh("nfsprep doctor --mount /mnt/data --write").exits(3).prints("root_squash").prints("`chown`");
+        guest.sh(&format!("{AS_ITS_OWNER} chmod 777 /mnt/data")).ok();
         guest.sh(&doctors).ok().prints("mount-write").prints("mount-v3");
 
         guest.sh("install -d -m 777 /srv/media /mnt/media").ok();
@@ -67,24 +80,25 @@ mod slow {
         guest.sh("systemctl stop nfsprep-linger; docker rm -f nfs").ok();
         guest.sh(&compose).ok();
         guest.sh("pgrep -ox nfsd").is(&threads);
-        guest.sh("echo still >>/mnt/data/diary; sync; tail -1 /srv/data/diary").is("still");
+        write(guest, "still");
     }
 
     #[test]
     fn a_bare_host_is_prepared_given_back_and_made_a_server() {
-        let [by_hand, install, under_systemd] = blocks("docs/prepare.md");
+        let [install, by_hand, persist, under_systemd] = blocks("docs/prepare.md");
         let [revert, _on_a_cluster] = blocks("docs/undo.md");
-        let [_under_docker, _compose, serve, _add_a_share] = blocks("docs/share.md");
+        let [make_the_folder, _under_docker, _compose, serve, _add_a_share] = blocks("docs/share.md");
         let [serve_a_root, ask_as_a_board, _on_a_cluster] = blocks("docs/netboot.md");
-        let (binary, deb) = (DIST.binary(AMD64), DIST.deb(AMD64));
-        let guest = &Guest::with_nfsprep(Image::Debian12Nfs, &binary);
+        let deb = DIST.deb(AMD64);
+        let guest = &Guest::without_nfsprep(Image::Debian12Nfs);
         guest.sh(A_HOME_NETWORK).ok();
         guest.put_file(&deb, &format!("/lab/dist/{}", deb.file_name().unwrap().display()));
         let limit = || guest.sh("sysctl -n fs.inotify.max_user_instances");
 
-        guest.sh(&by_hand).ok().prints("still holds");
-        limit().is("512");
         guest.sh(&install).ok();
+        guest.sh(&by_hand).ok().prints("still holds");
+        guest.sh(&persist).ok();
+        limit().is("512");
         guest.sh(&under_systemd).ok();
         guest.sh("systemctl is-active nfsprep-watch").ok();
         guest.sh(&revert).ok();
@@ -92,6 +106,7 @@ mod slow {
 
         guest.unpack("nfs-kernel-server");
         guest.sh("systemctl daemon-reload").ok();
+        guest.sh(&make_the_folder).ok();
         guest.sh(&serve).ok();
         mount_and_write(guest, "192.168.1.10", "systemd");
         guest.sh("umount /mnt/data; systemctl stop nfsprep-serve; install -D /bin/busybox /srv/pi/sbin/init").ok();
@@ -104,7 +119,7 @@ mod slow {
     /// `crate::claims` runs each of these.
     #[test]
     fn the_pages_on_claims_show_no_other_command() {
-        let [helm, _kustomize, _claim, _grow, _shell, _update, _taint, _uninstall, _delete, _delete_the_data] =
+        let [helm, _kustomize, _claim, _pod, _grow, _shell, _update, _taint, _uninstall, _delete, _delete_the_data] =
             blocks("docs/claims.md");
         let [_apply, _docker, in_the_readme, _doctor] = blocks("README.md");
         assert_eq!(in_the_readme, helm);

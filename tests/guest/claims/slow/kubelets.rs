@@ -55,6 +55,8 @@ fn pods_share_fill_grow_and_delete_a_claim_and_reach_no_other() {
     node.wait_until(&format!(
         "debugfs -R 'cat data/user' {HOME}/trash/{volume}.ext4 | xargs | grep -x 'from a user again'"
     ));
+    cluster.sh(&claims_manual("example/claim.yaml")).ok();
+    cluster.sh(&claims_manual("pod-with-a-claim")).ok();
     cluster.sh(&claims_manual("claims-shell")).ok();
     node.sh("ls /proc/$(pgrep -fxn 'sleep 100000')/root/volumes/.nfsprep/trash").is(&format!("{volume}.ext4"));
     cluster.sh("kubectl delete -f manifests/example/claims-shell.yaml").ok();
