@@ -38,6 +38,8 @@ pub enum Message {
     HandOver = b'h',
     /// From the owner, once its daemons have ended and its locks are free.
     Yielded = b'y',
+    /// From the successor, after each step of its start.
+    StepDone = b'p',
     /// From the successor.
     Serving = b's',
     /// The answer is a [`Description`] in JSON.
@@ -56,6 +58,7 @@ impl Message {
             Self::ServesAny,
             Self::HandOver,
             Self::Yielded,
+            Self::StepDone,
             Self::Serving,
             Self::Describe,
             Self::Forget,

@@ -72,7 +72,7 @@ async fn answer(mut stream: UnixStream, mut status: Receiver<Status>, requests: 
         Message::HandOver => {
             return requests.send(Request::HandOver(ControlConnection::over(stream.into_std().ok()?)?)).ok();
         }
-        Message::Yielded | Message::Serving => return None,
+        Message::Yielded | Message::StepDone | Message::Serving => return None,
     };
     stream.write_all(answer.as_bytes()).await.ok()
 }

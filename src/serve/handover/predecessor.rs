@@ -79,6 +79,10 @@ impl Predecessor {
         }
     }
 
+    pub fn report_a_step(&mut self) {
+        self.connection.send(Message::StepDone);
+    }
+
     pub fn retire(mut self) {
         self.connection.send(Message::Serving);
         crash::point();

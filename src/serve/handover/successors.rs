@@ -14,6 +14,8 @@ use crate::host::{Host, process};
 /// How long a peer has to prove itself. A real successor tries the locks four times a second.
 const PROOF_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CONNECTIONS: usize = 16;
+/// More than a start has. Any peer can report one, and must not keep this server waiting for ever.
+const MAX_STEPS: u32 = 16;
 const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub struct Successors {
     last_asked: Option<Instant>,
     last_refused: Option<Instant>,
     peer_reported_serving: bool,
+    reported_steps: u32,
+    last_step: Option<Instant>,
 }
 
 impl Successors {
@@ -42,9 +46,17 @@ impl Successors {
         self.connections.retain_mut(|connection| {
             let received = connection.receive();
             self.peer_reported_serving |= matches!(received, Ok(Some(Message::Serving)));
+            if matches!(received, Ok(Some(Message::StepDone))) && self.reported_steps < MAX_STEPS {
+                (self.reported_steps, self.last_step) = (self.reported_steps + 1, Some(Instant::now()));
+            }
             received.is_ok()
         });
         self.peer_reported_serving
+    }
+
+    /// When a peer last reported a step of its start.
+    pub fn last_step(&self) -> Option<Instant> {
+        self.last_step
     }
 
     /// Whether a real successor is among the peers. Closes all connections if none proves itself in time.

@@ -188,7 +188,7 @@ impl State {
             Self::Starting => 600,
             Self::Acquiring | Self::Yielding { stage: YieldStage::Blocked, .. } => 60,
             Self::Verifying { .. } | Self::Serving => 180,
-            // These three add up to less than a minute.
+            // These three add up to less than a minute. Each step that the successor reports starts the second anew.
             Self::Yielding { stage: YieldStage::Offered | YieldStage::Evicting, .. } => 10,
             Self::Yielding { stage: YieldStage::Watching, .. } => 30,
             Self::Recovering => 2,

@@ -12,7 +12,7 @@ use crate::crash;
 use crate::serve::control::inbox::Request;
 use crate::serve::daemons::Launcher;
 use crate::serve::handover::linger;
-use crate::serve::lifecycle::{self, Action, Event, State, StopMode};
+use crate::serve::lifecycle::{self, Action, Event, State, StopMode, YieldStage};
 use crate::serve::sys::{children, clock};
 
 const TOOK_TOO_LONG: &str = "the start took too long";
@@ -156,7 +156,11 @@ impl EventLoop<'_> {
                 self.since = Instant::now();
                 crash::point();
             }
-            Action::EndSuccessor => acquire::end_successor(server),
+            Action::EndSuccessor => {
+                acquire::end_successor(server);
+                // On a busy node the search for its daemons is slow, and it still needs its time to end.
+                self.since = Instant::now();
+            }
             Action::HangUp => {
                 server.predecessor = None;
                 server.successors.hang_up();
@@ -212,6 +216,10 @@ impl EventLoop<'_> {
             self.note_a_lost_predecessor();
         }
         self.events.extend(acquire::poll_successors(&mut self.server, self.state));
+        // A successor that is merely slow is not killed. On the same node, taking the server back would be as slow.
+        if let State::Yielding { stage: YieldStage::Watching, .. } = self.state {
+            self.since = self.server.successors.last_step().map_or(self.since, |step| step.max(self.since));
+        }
         if self.is_overdue() {
             self.events.push_back(Event::Deadline);
         } else if self.events.is_empty() {

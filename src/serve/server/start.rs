@@ -13,6 +13,7 @@ use crate::adapters::nfsd::{cld_pipe, other_daemons, tracking};
 use crate::crash;
 use crate::serve::daemons::registry::Registry;
 use crate::serve::daemons::{self, Launcher};
+use crate::serve::handover::predecessor::Predecessor;
 use crate::serve::lifecycle::late_disks::{LONGEST_WAIT, Stage};
 use crate::serve::lifecycle::{Event, Progress, StartMode, Step};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
@@ -25,7 +26,7 @@ use crate::serve::sys::children::Child;
 use crate::serve::sys::{clock, mount_namespace, wait};
 use crate::serve::volumes::Volumes;
 
-/// How long a successor gives its services to answer. It must be done before its predecessor gives up on it.
+/// How long a successor gives its services to answer. Its predecessor waits twice as long for a step.
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(15);
 const COLD_START_TRIES: u32 = 3;
 
@@ -69,6 +70,7 @@ pub fn step(server: &mut Server, Progress { mode, step }: Progress, waited: Dura
         }
         Step::Check => return Ok(check(server, waited)),
     }
+    server.predecessor.iter_mut().for_each(Predecessor::report_a_step);
     crash::point();
     Ok(Some(Event::StepDone))
 }

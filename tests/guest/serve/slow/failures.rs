@@ -78,6 +78,24 @@ fn a_frozen_successor_is_killed_or_named_and_the_first_stays_ready_meanwhile() {
 }
 
 #[test]
+fn a_successor_that_is_slow_at_each_step_is_left_to_finish() {
+    let site = Site::new(Image::Debian12Nfs);
+    let old = start(&site.pod("old"), TAKE_OVER);
+    site.hold_locks();
+    site.guest.put("/lab/slow", "#!/bin/sh\nsleep 23; exec /mnt/data/rpc.mountd \"$@\"\n");
+    // With that rule, the successor stays in its last step for some seconds.
+    site.sh("cp root/usr/sbin/rpc.mountd /srv/share/; iptables -A INPUT -i lo -p udp --dport 2049 -j DROP").ok();
+    let slow = site.pod("slow").volume("/lab/slow", "/usr/sbin/rpc.mountd").spawn(TAKE_OVER);
+    slow.wait_for("adopted nfsd's running threads");
+    slow.signal("STOP");
+    site.sh("iptables -F INPUT; sleep 19").ok();
+    slow.signal("CONT");
+    old.wait_for("handed over").lacks("killed");
+    site.wait_until_ready(&slow);
+    site.locks_are_held();
+}
+
+#[test]
 fn it_serves_on_and_hands_over_while_its_state_folder_is_full_read_only_or_frozen() {
     let site = Site::new(Image::Debian12Nfs);
     site.sh("truncate -s 8M state; mke2fs -qt ext4 -m0 state; mkdir -p /srv/state; mount -o loop state /srv/state")
