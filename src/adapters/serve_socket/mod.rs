@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn the_messages_keep_their_bytes() {
         let words: Vec<u8> = (0..=u8::MAX).filter_map(Message::of).map(|word| word as u8).collect();
-        assert_eq!(words, b"adefhlrsy");
+        assert_eq!(words, b"adefhlprsy");
     }
 
     proptest! {
