@@ -20,11 +20,12 @@ pub fn is_the_server(host: &Host, is_for_the_hosts_server: bool) -> Result<bool>
 }
 
 pub fn persist_versions(is_for_the_hosts_server: bool) -> impl Step {
-    move |host: &Host, settings: &Settings, plan: &mut Plan| match settings
-        .versions_to_set(is_the_server(host, is_for_the_hosts_server)?)
-    {
-        Some(wanted) => set_versions(host, settings, wanted, plan),
-        None => leave_versions(host, settings, plan),
+    move |host: &Host, settings: &Settings, plan: &mut Plan| {
+        let chooses_its_own = is_the_server(host, is_for_the_hosts_server)?;
+        match settings.versions_to_set(chooses_its_own) {
+            Some(wanted) => set_versions(host, settings, wanted, plan),
+            None => leave_versions(host, settings, plan),
+        }
     }
 }
 
