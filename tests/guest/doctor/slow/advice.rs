@@ -39,3 +39,17 @@ fn a_pods_volume_is_left_to_the_kubelet() {
         .says("mount-stale", "delete each pod")
         .never_says("`umount");
 }
+
+/// Cilium itself does not run. It is known by its network interface.
+#[test]
+fn cilium_is_warned_of_only_on_an_older_kernel() {
+    const WARNING: &str = "a mount through a Service may hang";
+    let older = Guest::start(Image::Debian12Nfs);
+    older.nfsprep("doctor client").ok().lacks("Cilium");
+    older.sh("ip link add cilium_host type veth").ok();
+    older.nfsprep("doctor client").ok().prints(WARNING);
+
+    let newer = Guest::start(Image::Debian13Nfs);
+    newer.sh("ip link add cilium_host type veth").ok();
+    newer.nfsprep("doctor client").ok().prints("follows a Service under Cilium too").lacks(WARNING);
+}

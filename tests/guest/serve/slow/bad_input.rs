@@ -18,6 +18,7 @@ fn each_is_one_error_with_its_cure_and_leaves_nothing() {
     pod.nfsprep("serve /mnt/data --allow 'a(rw) *'").exits(2).prints("give an address");
     pod.nfsprep("serve /mnt/data --allow a --options 'ro) *(rw'").exits(2).prints("is none");
     with_exports("/mnt/data *(rw,no_rootsquash)").exits(2).prints("/etc/exports, line 1").prints("no_root_squash");
+    with_exports("/mnt/data *(rw,sign_fh)").exits(2).prints("sign_fh, which needs a key");
     with_exports("/mnt/gone *").exits(1).prints("/mnt/gone does not exist").prints("mount a volume at /mnt/gone");
     pod.termination_log().prints("/mnt/gone does not exist");
     with_exports("/srv *").exits(1).prints("/srv is on overlay, a file system that cannot be exported");
