@@ -72,3 +72,8 @@ pub fn is_in_use(host: &Host) -> Result<bool> {
             None => true,
         })
 }
+
+/// Whether the kernel's server is the host's own, or is meant to be.
+pub fn is_the_server(host: &Host, is_meant_to_be: bool) -> Result<bool> {
+    Ok(is_meant_to_be || is_in_use(host)?)
+}

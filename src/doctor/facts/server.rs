@@ -128,7 +128,7 @@ pub fn gather(host: &Host, settings: &Settings, is_for_the_hosts_server: bool) -
         nfsd_is_mounted_on_host: nfsd::is_mounted_on_host(host)?,
         last_unmount: LastUnmount::of_kernel(host)?,
         wanted_versions: settings
-            .versions_to_set(has_owner || is_for_the_hosts_server || host_server::is_in_use(host)?),
+            .versions_to_set(has_owner || host_server::is_the_server(host, is_for_the_hosts_server)?),
         survey,
         ports,
         threads,

@@ -14,14 +14,9 @@ use crate::settings::Settings;
 
 const DROP_IN: &str = "/etc/nfs.conf.d/nfsprep.conf";
 
-/// Whether the kernel's server is the host's own, or is meant to be.
-pub fn is_the_server(host: &Host, is_for_the_hosts_server: bool) -> Result<bool> {
-    Ok(is_for_the_hosts_server || host_server::is_in_use(host)?)
-}
-
 pub fn persist_versions(is_for_the_hosts_server: bool) -> impl Step {
     move |host: &Host, settings: &Settings, plan: &mut Plan| {
-        let chooses_its_own = is_the_server(host, is_for_the_hosts_server)?;
+        let chooses_its_own = host_server::is_the_server(host, is_for_the_hosts_server)?;
         match settings.versions_to_set(chooses_its_own) {
             Some(wanted) => set_versions(host, settings, wanted, plan),
             None => leave_versions(host, settings, plan),

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 
 use super::hold::Hold;
-use super::{host_server, lockd, orphans};
+use super::{lockd, orphans};
 use crate::adapters::nfsd::orphans::{confirm, confirm_under_successor, only_mountd_registered, registrations};
-use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions};
+use crate::adapters::nfsd::{self, Access, MOUNT_POINT, Versions, host_server};
 use crate::engine::{Plan, Step};
 use crate::host::Host;
 use crate::problem::Problem;
