@@ -12,6 +12,10 @@ pub fn commit() -> Result<String> {
     git(&["rev-parse", "--short=12", "HEAD"])
 }
 
+pub fn full_commit() -> Result<String> {
+    git(&["rev-parse", "HEAD"])
+}
+
 /// Empty if all is committed.
 pub fn changes() -> Result<String> {
     Ok(git(&["status", "--porcelain"])? + &git(&["diff", "HEAD"])?)

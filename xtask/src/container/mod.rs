@@ -12,7 +12,7 @@ pub use archive::{Archive, PlatformImage};
 
 use crate::command::{Run, as_root};
 use crate::dist::Platform;
-use crate::{cache, tools, workspace};
+use crate::{cache, checkout, tools, workspace};
 
 const NFS_PROGRAMS: &str = include_str!("../../recipes/nfs-programs.sh");
 
@@ -107,8 +107,7 @@ fn labels(version: &str) -> Result<Vec<String>> {
     let mut labels = vec![format!("VERSION={version}")];
     // An unpacked source archive has no commit.
     if workspace().join(".git").exists() {
-        let commit = Command::new("git").current_dir(workspace()).args(["rev-parse", "HEAD"]).read()?;
-        labels.push(format!("REVISION={commit}"));
+        labels.push(format!("REVISION={}", checkout::full_commit()?));
     }
     Ok(labels)
 }
