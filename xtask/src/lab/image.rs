@@ -25,6 +25,8 @@ pub enum Image {
     Debian13,
     /// Debian 13 with nfs-common and a running rpcbind.
     Debian13Nfs,
+    /// `Debian13Nfs` with the newest kernel of Debian's backports.
+    Debian13Backports,
     /// `Debian12Nfs` with nfs-ganesha and keepalived (stopped), dnf, zypper, pacman, needrestart, and the tools for XFS, Btrfs
     /// and the device mapper. apt offers Prometheus.
     Debian12Extras,
@@ -46,6 +48,7 @@ pub enum Image {
 const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptables netbase openssh-server sudo \
     e2fsprogs python3 runc containerd busybox-static strace time hyperfine jq curl xz-utils zstd";
 const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
+const NEWEST_KERNEL: &str = "install=linux-image-cloud-amd64,nfs-common offer=nfs-kernel-server";
 const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
     createrepo-c,needrestart,keepalived,xfsprogs,btrfs-progs,dmsetup offer=prometheus";
 const FLEET: &str =
@@ -57,6 +60,7 @@ const DOCKER_AND_PEERS: &str =
 
 const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
 const LAYER: &str = include_str!("../../recipes/layer.sh");
+const BACKPORTS: &str = include_str!("../../recipes/backports.sh");
 const ARM64: &str = include_str!("../../recipes/arm64.sh");
 const INITRAMFS: &str = include_str!("../../recipes/initramfs.sh");
 const DISK: &str = include_str!("../../recipes/disk.sh");
@@ -101,6 +105,7 @@ impl Image {
             Image::Debian11Nfs => layer(&Image::Debian11.root()?, "install=nfs-common"),
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
+            Image::Debian13Backports => layer(&with_backports(&bootstrap("trixie minbase", NODE)?)?, NEWEST_KERNEL),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
             Image::Debian12Fleet => layer(&Image::Debian12.root()?, FLEET),
             Image::Debian12Pacemaker => layer(&Image::Debian12Nfs.root()?, PACEMAKER),
@@ -127,6 +132,13 @@ fn bootstrap(suite_and_variant: &str, packages: &str) -> Result<PathBuf> {
         tools::refresh_apt()?;
         let words = suite_and_variant.split(' ').chain(packages.split(' '));
         recipe(BOOTSTRAP, entry)?.arg(entry.join("root.tar")).args(words).run()
+    })?;
+    Ok(entry.join("root.tar"))
+}
+
+fn with_backports(parent: &Path) -> Result<PathBuf> {
+    let entry = cache::entry("layer", (BACKPORTS, parent), |entry| {
+        recipe(BACKPORTS, entry)?.arg(entry.join("root.tar")).arg(parent).run()
     })?;
     Ok(entry.join("root.tar"))
 }

@@ -14,6 +14,7 @@ mod metrics;
 mod moves;
 mod moving_in;
 mod network;
+mod newest_kernel;
 mod nfsdcld;
 mod places;
 mod reclaims;

@@ -14,6 +14,11 @@ fn on_ext4_and_a_newer_kernel_it_does_the_same() {
     live(&start(Image::Debian13Nfs, FileSystem::Ext4));
 }
 
+#[test]
+fn on_the_newest_kernel_it_does_the_same() {
+    live(&start(Image::Debian13Backports, FileSystem::Ext4));
+}
+
 fn live(nas: &PrivateNas) {
     let neighbour = Neighbour::start(nas);
     let file = nas.claim_and_mount("small", "nfsprep", "10Mi");
