@@ -48,7 +48,8 @@ pub enum Image {
 const NODE: &str = "systemd systemd-sysv dbus kmod procps psmisc iproute2 iptables netbase openssh-server sudo \
     e2fsprogs python3 runc containerd busybox-static strace time hyperfine jq curl xz-utils zstd";
 const KERNEL_AND_OFFER: &str = "kernel=linux-image-cloud-amd64 offer=nfs-common,nfs-kernel-server,needrestart";
-const NEWEST_KERNEL: &str = "install=linux-image-cloud-amd64,nfs-common offer=nfs-kernel-server";
+/// This kernel is in several packages, and one needs a maker of initramfs. The default one would bring udev.
+const NEWEST_KERNEL: &str = "install=tiny-initramfs,linux-image-cloud-amd64,nfs-common offer=nfs-kernel-server";
 const EXTRAS: &str = "install=nfs-ganesha,nfs-ganesha-vfs,dnf,zypper,pacman-package-manager,libarchive-tools,rpm,\
     createrepo-c,needrestart,keepalived,xfsprogs,btrfs-progs,dmsetup offer=prometheus";
 const FLEET: &str =
