@@ -25,7 +25,7 @@ pub struct Invocation {
 
 /// Reads the process's arguments and environment. Every error is a usage error, and may be a `clap::Error`.
 pub fn load() -> Result<Invocation> {
-    let command = || Cli::command().mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
+    let command = || with_the_units_linger(Cli::command()).mut_args(|arg| in_any_case(as_switch(unset_if_empty(arg))));
     let whole_command = || command().mut_subcommands(|subcommand| subcommand.mut_args(in_any_case));
     let command = || without_other_subcommands(whole_command());
     let mut matches = command().mut_args(split_into_lines).try_get_matches().map_err(|error| match error.kind() {
@@ -103,6 +103,15 @@ fn shorten_quotes(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+/// `NFSPREP_LINGER` in `nfsprep-serve.service` would win over the configuration file. So that unit sets this variable,
+/// which replaces only the built-in default.
+fn with_the_units_linger(command: Command) -> Command {
+    match std::env::var("NFSPREP_DEFAULT_LINGER") {
+        Ok(time) if !time.is_empty() => command.mut_arg("linger", |arg| with_default(arg, vec![time])),
+        _ => command,
+    }
 }
 
 fn with_default(arg: Arg, values: Vec<String>) -> Arg {

@@ -4,11 +4,13 @@ use super::nfsdcld::{WAITING, is_mounted_and_recorded, mount_as};
 use crate::serve::*;
 
 const THREADS: &str = "pgrep -x nfsd";
+const KEEPER: &str = "systemctl show -p Description nfsprep-linger";
 
 #[test]
 fn under_systemd_no_restart_is_noticed_and_a_stop_is_a_stop() {
     let site = Site::new(Image::Debian12Nfs);
     let restarts = site.start_the_unit();
+    site.sh(KEEPER).ok().prints("for 1m after");
     site.hold_locks();
     let (writers, threads) = (site.start_writers(), site.sh(THREADS).ok().stdout);
     for (_, restart) in restarts.iter().cycle().take(21) {
@@ -24,9 +26,8 @@ fn under_systemd_no_restart_is_noticed_and_a_stop_is_a_stop() {
     site.nothing_is_left();
 
     // A restart that fails leaves the kernel serving for the time that was set, and no longer.
-    site.guest
-        .put("/etc/systemd/system/nfsprep-serve.service.d/short.conf", "[Service]\nEnvironment=NFSPREP_LINGER=20s\n");
-    site.sh("systemctl daemon-reload; systemctl start nfsprep-serve").ok();
+    site.sh("echo 'linger = \"20s\"' >>/etc/nfsprep/config.toml; systemctl start nfsprep-serve").ok();
+    site.sh(KEEPER).ok().prints("for 20s after");
     carry_on(&site, &writers);
     site.sh("echo 'threads = 0' >>/etc/nfsprep/config.toml").ok();
     site.sh("systemctl restart nfsprep-serve").exits(1);
