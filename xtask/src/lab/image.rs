@@ -25,8 +25,8 @@ pub enum Image {
     Debian13,
     /// Debian 13 with nfs-common and a running rpcbind.
     Debian13Nfs,
-    /// `Debian13Nfs` with the newest kernel of Debian's backports.
-    Debian13Backports,
+    /// Debian's next release with nfs-common and a running rpcbind: the newest kernel, systemd and nfs-utils.
+    DebianTesting,
     /// `Debian12Nfs` with nfs-ganesha and keepalived (stopped), dnf, zypper, pacman, needrestart, and the tools for XFS, Btrfs
     /// and the device mapper. apt offers Prometheus.
     Debian12Extras,
@@ -61,7 +61,6 @@ const DOCKER_AND_PEERS: &str =
 
 const BOOTSTRAP: &str = include_str!("../../recipes/bootstrap.sh");
 const LAYER: &str = include_str!("../../recipes/layer.sh");
-const BACKPORTS: &str = include_str!("../../recipes/backports.sh");
 const ARM64: &str = include_str!("../../recipes/arm64.sh");
 const INITRAMFS: &str = include_str!("../../recipes/initramfs.sh");
 const DISK: &str = include_str!("../../recipes/disk.sh");
@@ -96,17 +95,16 @@ impl Image {
     }
 
     fn root(self) -> Result<PathBuf> {
+        // Not every release of Debian has it.
+        let without_hyperfine = NODE.replace(" hyperfine", "");
         match self {
-            Image::Debian11 => {
-                let available_packages = NODE.replace(" hyperfine", "");
-                layer(&bootstrap("bullseye minbase", &available_packages)?, KERNEL_AND_OFFER)
-            }
+            Image::Debian11 => layer(&bootstrap("bullseye minbase", &without_hyperfine)?, KERNEL_AND_OFFER),
             Image::Debian12 => layer(&bootstrap("bookworm minbase", NODE)?, KERNEL_AND_OFFER),
             Image::Debian13 => layer(&bootstrap("trixie minbase", NODE)?, KERNEL_AND_OFFER),
             Image::Debian11Nfs => layer(&Image::Debian11.root()?, "install=nfs-common"),
             Image::Debian12Nfs => layer(&Image::Debian12.root()?, "install=nfs-common"),
             Image::Debian13Nfs => layer(&Image::Debian13.root()?, "install=nfs-common"),
-            Image::Debian13Backports => layer(&with_backports(&bootstrap("trixie minbase", NODE)?)?, NEWEST_KERNEL),
+            Image::DebianTesting => layer(&bootstrap("forky minbase", &without_hyperfine)?, NEWEST_KERNEL),
             Image::Debian12Extras => layer(&Image::Debian12Nfs.root()?, EXTRAS),
             Image::Debian12Fleet => layer(&Image::Debian12.root()?, FLEET),
             Image::Debian12Pacemaker => layer(&Image::Debian12Nfs.root()?, PACEMAKER),
@@ -133,13 +131,6 @@ fn bootstrap(suite_and_variant: &str, packages: &str) -> Result<PathBuf> {
         tools::refresh_apt()?;
         let words = suite_and_variant.split(' ').chain(packages.split(' '));
         recipe(BOOTSTRAP, entry)?.arg(entry.join("root.tar")).args(words).run()
-    })?;
-    Ok(entry.join("root.tar"))
-}
-
-fn with_backports(parent: &Path) -> Result<PathBuf> {
-    let entry = cache::entry("layer", (BACKPORTS, parent), |entry| {
-        recipe(BACKPORTS, entry)?.arg(entry.join("root.tar")).arg(parent).run()
     })?;
     Ok(entry.join("root.tar"))
 }

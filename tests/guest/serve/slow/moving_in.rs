@@ -39,6 +39,11 @@ fn a_debian_13_nas_moves_in_and_back_with_its_handles_and_locks() {
 }
 
 #[test]
+fn a_nas_with_the_newest_kernel_and_nfs_utils_moves_in_and_back() {
+    move_in_and_back(Image::DebianTesting, |_| {});
+}
+
+#[test]
 fn a_take_over_that_is_killed_loses_no_lock() {
     move_in_and_back(Image::Debian13Nfs, |site| {
         site.sh("NFSPREP_CRASH_AT=1 nfsprep serve").exits(137);

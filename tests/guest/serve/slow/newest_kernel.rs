@@ -2,14 +2,15 @@
 
 use crate::serve::*;
 
-const LOCKDS_PORTS: &str = "rpcinfo -p | awk '$5 == \"nlockmgr\" { print $3, $4 }' | sort -u | xargs";
+const LOCKDS_PORTS: &str = "rpcinfo -p 127.0.0.1 | awk '$5 == \"nlockmgr\" { print $3, $4 }' | sort -u | xargs";
 const PINNED: &str = "tcp 4045 udp 4045";
 
+/// The kernel takes ports from `nfsdctl` only together with a grace time. Debian 13's `nfsdctl` never sends either.
 fn with_a_server_on_other_ports() -> Site {
-    let site = Site::new(Image::Debian13Backports);
+    let site = Site::new(Image::DebianTesting);
     site.sh(
         "DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends nfs-kernel-server >/dev/null
-         sed -i 's/^\\[lockd\\]$/&\\nport=5001\\nudp-port=5002/' /etc/nfs.conf
+         sed -i 's/^\\[lockd\\]$/&\\nport=5001\\nudp-port=5002/; s/^\\[nfsd\\]$/&\\ngrace-time=90/' /etc/nfs.conf
          systemctl start rpcbind; systemctl restart nfs-server",
     )
     .ok();
@@ -33,14 +34,17 @@ fn a_pin_that_nfsdctl_overrides_is_refused_and_the_cure_works() {
             .prints("under [lockd] in /etc/nfs.conf");
     }
     site.sh("sed -i 's/port=500[12]$/port=4045/' /etc/nfs.conf; systemctl restart nfs-server").ok();
-    site.guest.nfsprep("apply host-server --lockd-port 4045").ok();
+    let threads = site.sh("pgrep -x nfsd").ok().stdout;
+    site.guest.nfsprep("apply host-server --lockd-port 4045 --stop-orphans").ok();
+    site.sh("pgrep -x nfsd").ok().is(threads.trim());
     site.sh(LOCKDS_PORTS).ok().is(PINNED);
 }
 
 #[test]
 fn serve_has_its_own_ports_after_nfsdctl_and_keeps_locks_through_both_kinds_of_restart() {
     let site = with_a_server_on_other_ports();
-    site.sh("systemctl disable --now nfs-server; systemctl stop rpc-statd rpcbind{.socket,}").ok();
+    site.sh("systemctl disable --now nfs-server").ok();
+    site.guest.nfsprep("apply server --nfsd-mount transient").ok();
     let first = start(&site.pod("first"), TAKE_OVER);
     site.sh(LOCKDS_PORTS).ok().is(PINNED);
     site.both_versions_work();

@@ -16,7 +16,7 @@ fn on_ext4_and_a_newer_kernel_it_does_the_same() {
 
 #[test]
 fn on_the_newest_kernel_it_does_the_same() {
-    live(&start(Image::Debian13Backports, FileSystem::Ext4));
+    live(&start(Image::DebianTesting, FileSystem::Ext4));
 }
 
 fn live(nas: &PrivateNas) {
