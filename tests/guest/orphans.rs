@@ -43,7 +43,7 @@ mod slow {
     /// A stand-in for a daemon must have this open, as the real one does.
     const CHANNEL: &str = "/proc/net/rpc/nfsd.export/channel";
 
-    /// No guest's kernel asks about exports over netlink, so this has only the socket of a mountd that answers there.
+    /// This guest's kernel asks nothing over netlink, so this has only the socket of a mountd that answers there.
     const NETLINK_MOUNTD: &str = "import socket, sys, time
 open('/proc/self/comm', 'w').write('rpc.mountd')
 link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, int(sys.argv[1]))

@@ -20,7 +20,7 @@ const ALONE: [&str; 4] = [
 ];
 /// Many tests spend minutes waiting for a lease or a grace period. So while a core is idle, more run than usual.
 const USUALLY_AT_ONCE: usize = 2;
-const MOST_AT_ONCE: usize = 3;
+const MOST_AT_ONCE: usize = 4;
 const IDLE_CORES_FOR_ONE_MORE: f64 = 0.75;
 const IDLE_MEASURED_OVER: Duration = Duration::from_secs(10);
 
