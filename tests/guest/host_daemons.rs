@@ -34,17 +34,22 @@ mod slow {
         let pid = site.sh("pgrep -x nfsdcld").ok().stdout;
         let named = format!("nfsdcld (PID {}) in nfsdcld.service", pid.trim());
 
+        site.pod("nfs").spawn(&format!("{SERVE} --dry-run")).wait().exits(1).prints(&named);
+        site.pod("nfs").spawn(SERVE).wait().exits(1).prints(&named).prints("--prepare");
+        site.sh("pgrep -x nfsd").exits(1);
+
+        // With the host's processes out of sight, it serves.
+        let server = site.pod("nfs").no_host_pid().spawn(SERVE);
+        server.wait_for("serving NFS").lacks(&named);
+        stop(&server);
+
+        // So does every start after the first.
         let server = serve(&site, "");
         server.log().prints(&named).prints("--prepare");
         doctor(guest, DOCTOR)
             .says("other-daemons", &named)
             .says("other-daemons", "nfsprep apply stop-host-nfs-daemons")
             .says("client-tracking", "\"warning\"");
-        stop(&server);
-
-        // With the host's processes out of sight, it still serves.
-        let server = site.pod("nfs").no_host_pid().spawn(SERVE);
-        server.wait_for("serving NFS").lacks(&named);
         stop(&server);
 
         let server = serve(&site, "--prepare");

@@ -1,6 +1,7 @@
 //! Gets clients their locks and their connections back, after a cold start or a move.
 
 pub mod grace_period;
+pub mod hosts_nfsdcld;
 pub mod late_disks;
 pub mod lost_questions;
 mod monitoring;

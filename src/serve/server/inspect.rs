@@ -8,6 +8,7 @@ use crate::serve::daemons::{self, Launcher, ports};
 use crate::serve::lifecycle::{Event, StopReason, Threads};
 use crate::serve::nfsd::kernel_changes::KernelChanges;
 use crate::serve::nfsd::threads;
+use crate::serve::recovery::hosts_nfsdcld;
 use crate::serve::state::Record;
 
 /// Inspects the kernel's threads, and checks that no other server uses them or the ports.
@@ -27,6 +28,9 @@ pub fn threads(server: &mut Server) -> Result<Event> {
     ports::ensure_free(host, config, threads_run, &excused)?;
     if threads_run && last.socket.is_none() && server.predecessor.is_none() {
         ports::ensure_no_hidden_server(host, config.ports.nfs)?;
+    }
+    if !threads_run {
+        hosts_nfsdcld::ensure_none_at_the_first_start(host, config, &mut server.state)?;
     }
     let threads = match threads_run {
         true => obstacle_to_adoption(server, &last)?.map_or(Threads::Adoptable, Threads::Unsuitable),

@@ -20,6 +20,7 @@ use crate::serve::daemons;
 use crate::serve::daemons::ports;
 use crate::serve::exports::Exports;
 use crate::serve::handover::predecessor::Predecessor;
+use crate::serve::recovery::hosts_nfsdcld;
 use crate::serve::state::{Record, StateFolder, exports_memory};
 use crate::serve::sys::disk_worker::DiskWorker;
 use crate::serve::volumes::Volumes;
@@ -53,6 +54,9 @@ pub fn run(config: &Config) -> Result<DryRun> {
             checks.extend(
                 obstacles_on_the_node(host, config, threads_run)?.into_iter().map(|problem| Err(problem.into())),
             );
+            if !config.prepares && !threads_run {
+                checks.push(hosts_nfsdcld::ensure_none_at_the_first_start(host, config, &mut state));
+            }
             if !config.prepares {
                 report.exports.warnings.extend(other_daemons::warnings(host)?.into_iter().map(Warning));
             }

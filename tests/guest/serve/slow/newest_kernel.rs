@@ -45,6 +45,8 @@ fn serve_has_its_own_ports_after_nfsdctl_and_keeps_locks_through_both_kinds_of_r
     let site = with_a_server_on_other_ports();
     site.sh("systemctl disable --now nfs-server").ok();
     site.guest.nfsprep("apply server --nfsd-mount transient").ok();
+    site.pod("first").spawn(TAKE_OVER).wait().exits(1).prints("Run `nfsprep apply stop-host-nfs-daemons`");
+    site.guest.nfsprep("apply stop-host-nfs-daemons").ok();
     let first = start(&site.pod("first"), TAKE_OVER);
     site.sh(LOCKDS_PORTS).ok().is(PINNED);
     site.both_versions_work();
