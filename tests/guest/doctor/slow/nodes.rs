@@ -249,6 +249,6 @@ fn kubectl_debug_runs_doctor_and_a_real_pod_is_named() {
     guest.wait_until("ss -Hlnt 'sport = :2049' | grep .");
     cluster.sh("kubectl debug node/node1 --profile=sysadmin --image=nfsprep:test -- /nfsprep doctor server").ok();
     guest
-        .wait_until("cat /var/log/containers/node-debugger-*; grep -q 'node1: ' /var/log/containers/node-debugger-*")
+        .wait_until("cat /var/log/containers/node-debugger-* >report; cat report; grep -q 'node1: ' report")
         .prints("in the pod default/squatter, which does not answer as NFS");
 }
