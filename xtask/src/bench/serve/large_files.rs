@@ -120,7 +120,7 @@ fn reloads(site: &Site, input: &Input, count: usize) -> Figures {
         let ask = timed("nsenter -m -r -t $pid /nfsprep exports >listed || true; grep -q /mnt/data listed");
         let reload = timed(
             "mv /srv/config/next /srv/config/exports; kill -HUP $pid
-             until [[ $(<log) =~ 'reloaded the '|'stay as they were' ]]; do read -rt 0.05 -u 9 || true; done",
+             until [[ $(<log) =~ reloaded|'stay as they were' ]]; do read -rt 0.05 -u 9 || true; done",
         );
         let microseconds = number(
             &site.guest,
